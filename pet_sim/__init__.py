@@ -1,0 +1,8 @@
+"""Describe a PET scanner and a phantom, and simulate their coincidences.
+
+`__init__.pyi` lists the public names. Each is imported when first used.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

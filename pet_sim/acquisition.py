@@ -1,0 +1,81 @@
+"""What is emitted, how strongly, and for how long."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from pet_sim.errors import InputError, require_positive, unknown
+from pet_sim.units import BQ_PER_MBQ
+
+HALF_LIFE_S = {
+    "F18": 6586.2,
+    "C11": 1221.8,
+    "N13": 597.9,
+    "O15": 122.24,
+    "Ga68": 4062.6,
+    "Rb82": 75.45,
+}
+LONGEST_S = 9e6
+"""Absolute times are int64 picoseconds, which last 106 days."""
+
+
+@dataclass(frozen=True)
+class Emission:
+    """The physics of a decay, as transport sees it. By default: two photons, back to back."""
+
+    isotope: str = "F18"
+    positron_range: bool = False
+    """Start a positron with the isotope's spectrum, and annihilate where it stops."""
+    acollinearity: bool = False
+    """Tilt one photon by a Gaussian of 0.5 degrees FWHM about each transverse axis."""
+
+    def __post_init__(self) -> None:
+        if self.isotope not in HALF_LIFE_S:
+            raise unknown("acquisition.isotope", self.isotope, HALF_LIFE_S)
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    """A decay is one annihilation, so the activity is that of the positron branch."""
+
+    activity_mbq: float
+    """At the start."""
+    half_life_s: float
+    duration_s: float
+
+    def __post_init__(self) -> None:
+        require_positive(
+            activity_mbq=self.activity_mbq, half_life_s=self.half_life_s, duration_s=self.duration_s
+        )
+        if self.duration_s > LONGEST_S:
+            raise InputError(
+                f"the acquisition would last {self.duration_s:.3g} s, and the limit is "
+                f"{LONGEST_S:.0e} s: raise the activity or ask for fewer decays"
+            )
+
+    @classmethod
+    def of_decays(cls, decays: int, activity_mbq: float, half_life_s: float) -> Acquisition:
+        """The acquisition that lasts until `decays` are expected."""
+        require_positive(decays=decays, activity_mbq=activity_mbq, half_life_s=half_life_s)
+        mean_life_s = half_life_s / math.log(2)
+        nuclei = activity_mbq * BQ_PER_MBQ * mean_life_s
+        if decays >= nuclei:
+            raise InputError(
+                f"{activity_mbq:g} MBq with a half-life of {half_life_s:g} s gives only "
+                f"{nuclei:.3g} decays in all, not {decays:.3g}: raise the activity"
+            )
+        return cls(activity_mbq, half_life_s, -mean_life_s * math.log1p(-decays / nuclei))
+
+    @property
+    def mean_life_s(self) -> float:
+        return self.half_life_s / math.log(2)
+
+    @property
+    def decays_per_bq(self) -> float:
+        """Decays in the whole acquisition for each becquerel at its start."""
+        return -self.mean_life_s * math.expm1(-self.duration_s / self.mean_life_s)
+
+    @property
+    def expected_decays(self) -> float:
+        return self.activity_mbq * BQ_PER_MBQ * self.decays_per_bq

@@ -1,0 +1,90 @@
+"""The tables that flow from transport to reconstruction, and the classes of coincidence."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Table = dict[str, NDArray[Any]]
+"""Named columns of one length."""
+
+SOURCE_COLUMNS = ("source_x_mm", "source_y_mm", "source_z_mm")
+
+HIT_COLUMNS: dict[str, type] = {
+    "event": np.int64,  # the decay's number
+    "photon": np.int8,  # which of the decay's photons, or the ancestor of a secondary
+    "crystal": np.int32,
+    "energy_kev": np.float32,  # deposited, above zero
+    "flight_ps": np.float32,  # since the decay
+    "x_mm": np.float32,
+    "y_mm": np.float32,
+    "z_mm": np.float32,
+    "compton": np.uint8,  # interactions in the phantom before this hit
+    "rayleigh": np.uint8,
+    **dict.fromkeys(SOURCE_COLUMNS, np.float32),
+}
+"""What an engine returns, with rows in order of event, then photon, then time."""
+
+TRUTH_COLUMNS = frozenset(
+    {"kind", "event1", "event2", "compton1", "compton2", "rayleigh1", "rayleigh2", *SOURCE_COLUMNS}
+)
+"""Coincidence columns that no real scan has. They may label and score, but never predict."""
+
+
+class Kind(IntEnum):
+    """The `kind` column in memory. On disk it holds the lower-case names, and null for unknown."""
+
+    UNKNOWN = -1
+    TRUE = 0
+    PHANTOM_SCATTER = 1
+    DETECTOR_SCATTER = 2
+    RANDOM = 3
+
+
+KIND_NAMES = ("true", "phantom_scatter", "detector_scatter", "random")
+
+
+def classify(
+    random: NDArray[np.bool_] | None,
+    phantom_scatter: NDArray[np.bool_] | None,
+    detector_scatter: NDArray[np.bool_] | None,
+    size: int,
+) -> NDArray[np.int8]:
+    """(size,) classes, first match wins. A test that is None leaves the rest unknown."""
+    kind = np.full(size, Kind.UNKNOWN, np.int8)
+    for test, value in (
+        (random, Kind.RANDOM),
+        (phantom_scatter, Kind.PHANTOM_SCATTER),
+        (detector_scatter, Kind.DETECTOR_SCATTER),
+        (True, Kind.TRUE),
+    ):
+        if test is None:
+            break
+        kind[(kind == Kind.UNKNOWN) & test] = value
+    return kind
+
+
+def length(table: Table) -> int:
+    return len(next(iter(table.values())))
+
+
+def take(table: Table, rows: NDArray[Any] | slice) -> Table:
+    """The rows picked by a slice, a mask or an array of indices."""
+    if isinstance(rows, slice):
+        return {name: column[rows] for name, column in table.items()}
+    indices = np.flatnonzero(rows) if rows.dtype == bool else rows
+    return {name: column.take(indices) for name, column in table.items()}
+
+
+def concatenate(tables: Sequence[Table]) -> Table:
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def end_points(coincidences: Table) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The two ends of each line of response, (N, 3) in mm."""
+    first, second = (
+        np.stack([coincidences[f"{axis}{end}_mm"] for axis in "xyz"], axis=1) for end in "12"
+    )
+    return first, second

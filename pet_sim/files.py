@@ -1,0 +1,40 @@
+"""Writing files so that a crash leaves the old content or the new, and nothing is overwritten."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from pet_sim.errors import InputError
+
+PathLike = str | os.PathLike[str]
+SCRATCH_PREFIX = ".partial-"
+
+
+@contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path of the same name; the file or folder made there then becomes `path`.
+
+    The scratch folder's name starts with a dot, so Parquet readers pass over it.
+    """
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=SCRATCH_PREFIX) as folder:
+        scratch = Path(folder) / path.name
+        yield scratch
+        scratch.replace(path)
+
+
+def refuse_existing(*paths: PathLike, overwrite: bool = False) -> None:
+    """Stop before any work is done if a result would replace something of the user's."""
+    for path in paths:
+        if Path(path).exists() and not overwrite:
+            raise InputError(f"{path} exists already: choose another name, or remove it first")
+
+
+def cache_folder(name: str) -> Path:
+    """A folder in the user's cache, which `POLYPET_CACHE` moves. It is not created."""
+    return Path(os.environ.get("POLYPET_CACHE") or platformdirs.user_cache_dir("polypet")) / name

@@ -1,0 +1,146 @@
+"""Materials, defined once for both engines and for the attenuation map."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pet_sim.errors import InputError, unknown
+from pet_sim.units import ANNIHILATION_KEV
+
+DENSEST_G_CM3 = 23.0
+
+
+@dataclass(frozen=True)
+class Material:
+    name: str
+    density_g_cm3: float
+    mass_fractions: tuple[tuple[str, float], ...]
+    """(element symbol, share of the mass), summing to one."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.density_g_cm3 <= DENSEST_G_CM3:
+            raise InputError(
+                f"material {self.name!r} has density_g_cm3 = {self.density_g_cm3:g}: "
+                f"it must lie between 0 and {DENSEST_G_CM3:g} g/cm3"
+            )
+        shares = [share for _, share in self.mass_fractions]
+        if not abs(sum(shares) - 1) <= 0.01 or min(shares) < 0:
+            raise InputError(
+                f"the mass fractions of material {self.name!r} are {shares}: "
+                "they must be positive and sum to 1"
+            )
+
+    @classmethod
+    def from_formula(cls, name: str, density_g_cm3: float, formula: str) -> Material:
+        """A compound such as "Lu1.8Y0.2SiO5"."""
+        import xraylib
+
+        try:
+            compound = xraylib.CompoundParser(formula.replace(" ", ""))
+        except ValueError as error:
+            raise InputError(f"material {name!r} has formula {formula!r}: {error}") from None
+        symbols = map(xraylib.AtomicNumberToSymbol, compound["Elements"])
+        return cls(name, density_g_cm3, tuple(zip(symbols, compound["massFractions"], strict=True)))
+
+    def at_density(self, density_g_cm3: float) -> Material:
+        """The same composition, packed more or less tightly."""
+        return replace(self, density_g_cm3=density_g_cm3)
+
+    def elements(self) -> list[tuple[int, float]]:
+        """(atomic number, share of the mass), with the shares summing to exactly one."""
+        import xraylib
+
+        total = sum(share for _, share in self.mass_fractions)
+        try:
+            return [(xraylib.SymbolToAtomicNumber(s), w / total) for s, w in self.mass_fractions]
+        except ValueError:
+            symbols = ", ".join(symbol for symbol, _ in self.mass_fractions)
+            raise InputError(
+                f"material {self.name!r} lists {symbols}: each must be an element's symbol"
+            ) from None
+
+    def attenuation_per_mm(self, energy_kev: float = ANNIHILATION_KEV) -> float:
+        """The linear attenuation coefficient, Rayleigh scattering included."""
+        import xraylib
+
+        cm2_per_g = sum(share * xraylib.CS_Total(z, energy_kev) for z, share in self.elements())
+        return cm2_per_g * self.density_g_cm3 / 10
+
+    def to_table(self) -> dict[str, Any]:
+        """The form that `material` reads back, for TOML and JSON."""
+        return {
+            "name": self.name,
+            "density_g_cm3": self.density_g_cm3,
+            "mass_fractions": dict(self.mass_fractions),
+        }
+
+
+MaterialLike = Material | str | Mapping[str, Any]
+
+
+def material(spec: MaterialLike) -> Material:
+    """A built-in material by name, or one from a table.
+
+    The table has `name`, `density_g_cm3`, and either `formula` or `mass_fractions`.
+    """
+    if isinstance(spec, Material):
+        return spec
+    if isinstance(spec, str):
+        if spec.strip().lower() not in MATERIALS:
+            raise unknown("material", spec, MATERIALS)
+        return MATERIALS[spec.strip().lower()]
+    match dict(spec):
+        case {"name": str(name), "density_g_cm3": int() | float() as density, **rest}:
+            match rest:
+                case {"formula": str(formula)} if len(rest) == 1:
+                    return Material.from_formula(name, float(density), formula)
+                case {"mass_fractions": dict(shares)} if len(rest) == 1:
+                    return Material(name, float(density), tuple(shares.items()))
+    raise InputError(
+        f"material {dict(spec)} must have name, density_g_cm3, and formula or mass_fractions"
+    )
+
+
+def _percent(name: str, density_g_cm3: float, shares: str) -> Material:
+    words = shares.split()
+    fractions = (round(float(word) / 100, 6) for word in words[1::2])
+    return Material(name, density_g_cm3, tuple(zip(words[::2], fractions, strict=True)))
+
+
+VACUUM = _percent("vacuum", 0.0, "H 100")
+
+# Tissues follow ICRU reports 44 and 46; the rest follow from their formulas.
+MATERIALS: dict[str, Material] = {
+    each.name: each
+    for each in (
+        VACUUM,
+        _percent("air", 0.001205, "N 75.53 O 23.19 Ar 1.28"),
+        _percent("water", 1.0, "H 11.19 O 88.81"),
+        _percent("brain", 1.04, "H 10.7 C 14.5 N 2.2 O 71.2 Na .2 P .4 S .2 Cl .3 K .3"),
+        _percent("adipose", 0.95, "H 11.4 C 59.8 N .7 O 27.8 Na .1 S .1 Cl .1"),
+        _percent("muscle", 1.05, "H 10.2 C 14.3 N 3.4 O 71 Na .1 P .2 S .3 Cl .1 K .4"),
+        _percent("skin", 1.09, "H 10 C 20.4 N 4.2 O 64.5 Na .2 P .1 S .2 Cl .3 K .1"),
+        _percent("blood", 1.06, "H 10.2 C 11 N 3.3 O 74.5 Na .1 P .1 S .2 Cl .3 K .2 Fe .1"),
+        _percent("soft-tissue", 1.03, "H 10.5 C 25.6 N 2.7 O 60.2 Na .1 P .2 S .3 Cl .2 K .2"),
+        _percent("liver", 1.06, "H 10.2 C 13.9 N 3 O 71.6 Na .2 P .3 S .3 Cl .2 K .3"),
+        _percent("lung", 0.26, "H 10.3 C 10.5 N 3.1 O 74.9 Na .2 P .2 S .3 Cl .3 K .2"),
+        _percent("cranium", 1.61, "H 5 C 21.2 N 4 O 43.5 Na .1 Mg .2 P 8.1 S .3 Ca 17.6"),
+        _percent("rib", 1.41, "H 6.4 C 26.3 N 3.9 O 43.6 Na .1 Mg .1 P 6 S .3 Cl .1 K .1 Ca 13.1"),
+        _percent(
+            "cortical-bone", 1.92, "H 3.4 C 15.5 N 4.2 O 43.5 Na .1 Mg .2 P 10.3 S .3 Ca 22.5"
+        ),
+        _percent("pmma", 1.19, "H 8.05 C 59.99 O 31.96"),
+        _percent("polyethylene", 0.96, "H 14.37 C 85.63"),
+        _percent("aluminium", 2.699, "Al 100"),
+        _percent("lead", 11.35, "Pb 100"),
+        _percent("lyso", 7.1, "Lu 71.447 Y 4.034 Si 6.371 O 18.148"),
+        _percent("lso", 7.4, "Lu 76.402 Si 6.132 O 17.466"),
+        _percent("bgo", 7.13, "Bi 67.099 Ge 17.490 O 15.411"),
+        _percent("gso", 6.71, "Gd 74.423 Si 6.646 O 18.931"),
+        _percent("labr3", 5.08, "La 36.688 Br 63.312"),
+        _percent("nai", 3.67, "Na 15.337 I 84.663"),
+        _percent("ej-230", 1.023, "C 91.549 H 8.451"),
+    )
+}

@@ -1,0 +1,1 @@
+"""Phantoms: a material grid and an activity grid, and the builders that fill them."""

@@ -1,0 +1,1 @@
+"""From hits to coincidences: timeline, digitiser and sorter."""

@@ -1,0 +1,70 @@
+"""A shard's tables as Parquet, in memory, so that they travel from a worker without a disk."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pet_sim.events import KIND_NAMES, Kind, Table, length
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int
+    counts: Mapping[str, float | None]
+    """What `Summary` adds up over shards. A count that is missing or None is unknown."""
+    files: Mapping[str, bytes]
+    """Parquet, by table name."""
+
+    @classmethod
+    def of(cls, number: int, tables: Mapping[str, Table], **counts: float | None) -> Shard:
+        """Encode `tables` and count their rows; `counts` adds what the rows cannot tell."""
+        counted: dict[str, float | None] = {"prompts": length(tables["coincidences"])}
+        if "delayeds" in tables:
+            counted["delayeds"] = length(tables["delayeds"])
+        if (kind := tables["coincidences"].get("kind")) is not None:
+            unknown, *known = np.bincount(kind - Kind.UNKNOWN, minlength=len(Kind)).tolist()
+            counted |= {"unknown": unknown, **dict(zip(KIND_NAMES, known, strict=True))}
+        return cls(number, counted | counts, {name: encode(t) for name, t in tables.items()})
+
+    def record(self) -> dict[str, Any]:
+        """Its entry in the manifest."""
+        files = {name: fingerprint(content) for name, content in self.files.items()}
+        return {"counts": dict(self.counts), "files": files}
+
+
+def fingerprint(content: bytes) -> dict[str, int]:
+    return {"bytes": len(content), "crc32": zlib.crc32(content)}
+
+
+def encode(table: Table) -> bytes:
+    columns = {name: pa.array(column) for name, column in table.items()}
+    if "kind" in table:
+        codes = pa.array(table["kind"], mask=table["kind"] == Kind.UNKNOWN)
+        columns["kind"] = pa.DictionaryArray.from_arrays(codes, KIND_NAMES)
+    sink = pa.BufferOutputStream()
+    pq.write_table(
+        pa.table(columns), sink, compression="lz4", use_dictionary=["kind"], write_statistics=False
+    )
+    return sink.getvalue().to_pybytes()
+
+
+def decode(content: bytes, columns: Sequence[str] | None = None) -> Table:
+    stored = pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
+    return {
+        name: _codes(column) if name == "kind" else column.to_numpy()
+        for name, column in zip(stored.column_names, stored.columns, strict=True)
+    }
+
+
+def _codes(names: pa.ChunkedArray) -> Any:
+    array = names.combine_chunks()
+    # The last entry is where a null, as -1, lands.
+    codes = np.array([*map(KIND_NAMES.index, array.dictionary.to_pylist()), Kind.UNKNOWN], np.int8)
+    return codes[array.indices.fill_null(-1).to_numpy()]

@@ -1,0 +1,146 @@
+"""Writing a run: one writer at a time, shard by shard, so that it can always be resumed."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from pet_sim.errors import InputError
+from pet_sim.events import Table
+from pet_sim.files import SCRATCH_PREFIX, PathLike, atomic
+from pet_sim.runs.manifest import FILE_NAME, Manifest, shard_path
+from pet_sim.runs.reader import MAPS, Run, map_path
+from pet_sim.runs.shards import Shard, decode, encode, fingerprint
+
+_LOCK = ".lock"
+_RECORDED_PACKAGES = ("polypet", "opengate", "jax", "numpy", "xraylib")
+_SAVING_SHARE = 0.05
+"""The most time that goes to rewriting the manifest, which grows with the shards."""
+
+
+class RunWriter:
+    """Made by `writing`. Shards that an earlier attempt finished are in `manifest.shards`."""
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path = path
+        self.manifest = manifest
+        self._next_save = 0.0
+
+    def add(self, shard: Shard) -> None:
+        for table, content in shard.files.items():
+            with atomic(shard_path(self.path, table, shard.number)) as scratch:
+                scratch.write_bytes(content)
+        self.manifest.shards[shard.number] = shard.record()
+        if time.monotonic() >= self._next_save:
+            self.save()
+
+    def save(self) -> None:
+        start = time.monotonic()
+        self.manifest.write(self.path)
+        self._next_save = start + (time.monotonic() - start) / _SAVING_SHARE
+
+    def finish(self) -> Run:
+        self.manifest.complete = True
+        self.save()
+        return Run(self.path)
+
+
+@contextmanager
+def writing(out: PathLike, study: Mapping[str, Any]) -> Iterator[RunWriter]:
+    """Start the run of `study` in the folder `out`, or take it up where it stopped.
+
+    The study must determine the events, since a folder that holds the same one is resumed. A
+    folder that holds anything else is refused.
+    """
+    path = Path(out)
+    study = json.loads(json.dumps(study))
+    if path.exists() and not (path / FILE_NAME).exists() and not _is_unused(path):
+        raise InputError(f"{path} exists and is not a run: choose another output folder")
+    path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path / _LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another process is writing {path}: wait for it to end") from None
+    try:
+        writer = RunWriter(path, _resumed(path, dict(study)))
+        writer.save()
+        try:
+            yield writer
+        finally:
+            # On a full disk the failure that is already on its way says more.
+            with suppress(OSError):
+                writer.save()
+    finally:
+        lock.release()
+
+
+def _is_unused(path: Path) -> bool:
+    ours = (_LOCK, SCRATCH_PREFIX)
+    return path.is_dir() and all(entry.name.startswith(ours) for entry in path.iterdir())
+
+
+def _resumed(path: Path, study: dict[str, Any]) -> Manifest:
+    if not (path / FILE_NAME).exists():
+        return Manifest(study, package_versions())
+    manifest = Manifest.read(path)
+    if difference := _difference(manifest.study, study):
+        raise InputError(f"{path} holds a different study ({difference}): choose another folder")
+    for scratch in [*path.glob(f"{SCRATCH_PREFIX}*"), *path.glob(f"*/{SCRATCH_PREFIX}*")]:
+        shutil.rmtree(scratch)
+    intact = {n: shard for n, shard in manifest.shards.items() if _is_intact(path, n, shard)}
+    complete = manifest.complete and len(intact) == len(manifest.shards)
+    return Manifest(study, manifest.versions, intact, complete)
+
+
+def _is_intact(path: Path, number: int, shard: Mapping[str, Any]) -> bool:
+    files = {shard_path(path, table, number): mark for table, mark in shard["files"].items()}
+    return all(f.is_file() and fingerprint(f.read_bytes()) == mark for f, mark in files.items())
+
+
+def _difference(stored: Any, asked: Any, key: str = "") -> str | None:
+    """The first key whose values differ, in words."""
+    if stored == asked:
+        return None
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        name = next(name for name in asked | stored if stored.get(name) != asked.get(name))
+        return _difference(stored.get(name), asked.get(name), f"{key}.{name}".lstrip("."))
+    if len(f"{stored}{asked}") > 100:
+        return f"{key} differs"
+    return f"{key} is {stored} there and {asked} here"
+
+
+def package_versions() -> dict[str, str]:
+    versions = {}
+    for package in _RECORDED_PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
+
+
+def with_columns(
+    run: Run, out: PathLike, correction: Mapping[str, Any], columns: Callable[[Table], Table]
+) -> Run:
+    """A copy of `run`, less its hits, whose coincidences gain `columns(batch)` shard by shard.
+
+    `correction` becomes the study's table of that name, and must tell one correction from another.
+    """
+    with writing(out, run.study | {"correction": correction}) as writer:
+        for name in MAPS:
+            if map_path(run.path, name).exists():
+                with atomic(map_path(writer.path, name)) as scratch:
+                    shutil.copyfile(map_path(run.path, name), scratch)
+        for number in sorted(run.manifest.shards.keys() - writer.manifest.shards.keys()):
+            files = {table: run.content(table, number) for table in run.tables if table != "hits"}
+            batch = decode(files["coincidences"])
+            files["coincidences"] = encode(batch | columns(batch))
+            writer.add(Shard(number, run.manifest.shards[number]["counts"], files))
+        return writer.finish()

@@ -1,0 +1,1 @@
+"""Scanners: placed crystals, and the builders that place them."""

@@ -1,0 +1,135 @@
+"""A module: a flat grid of like crystals, some cells perhaps empty, at one pose."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pet_sim.errors import InputError
+from pet_sim.grid import vector
+from pet_sim.materials import Material, material
+from pet_sim.scanners.boxes import Boxes
+from pet_sim.units import Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    cells: NDArray[np.bool_]
+    """[layer, row, column], true where there is a crystal. Crystals are numbered in this order."""
+    crystal_mm: Vector
+    """A crystal's size along the columns, the rows and the depth."""
+    pitch_mm: Vector
+    centre_mm: Vector
+    """The centre of the whole grid, empty cells included."""
+    rotation: NDArray[np.float64]
+    """(3, 3); its columns are the module's axes. The third is the depth, away from the patient."""
+    material: Material
+
+    def __post_init__(self) -> None:
+        for name in ("crystal_mm", "pitch_mm", "centre_mm"):
+            object.__setattr__(self, name, vector(getattr(self, name)))
+        if self.cells.ndim != 3 or not self.cells.any():
+            raise InputError("a module needs a [layer, row, column] grid with a crystal in it")
+        if not (min(self.crystal_mm) > 0 and np.isfinite(self.pitch_mm + self.centre_mm).all()):
+            raise InputError(
+                f"a module has crystal_mm {self.crystal_mm}, pitch_mm {self.pitch_mm} and "
+                f"centre_mm {self.centre_mm}: all must be finite, and the sizes above zero"
+            )
+        if np.any(np.less(self.pitch_mm, self.crystal_mm)):
+            raise InputError(
+                f"crystals of {self.crystal_mm} mm overlap at a pitch of {self.pitch_mm} mm: "
+                "the gap must be zero or more"
+            )
+        if self.rotation.shape != (3, 3) or not (
+            np.allclose(self.rotation.T @ self.rotation, np.eye(3), atol=1e-9, rtol=0)
+            and np.linalg.det(self.rotation) > 0
+        ):
+            raise InputError(
+                f"a module's rotation is {self.rotation.tolist()}: "
+                "it must be orthonormal to nine digits, and right-handed"
+            )
+
+    @property
+    def size_mm(self) -> NDArray[np.float64]:
+        """The tight box around the whole grid, along the module's axes."""
+        return self._span_mm(np.array(self.cells.shape[::-1]))
+
+    @cached_property
+    def indices(self) -> NDArray[np.intp]:
+        """(N, 3): each crystal's column, row and layer."""
+        return np.argwhere(self.cells)[:, ::-1]
+
+    def crystals(self) -> Boxes:
+        return self.boxes(self.indices, np.ones_like(self.indices))
+
+    def rectangles(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Full boxes of cells that tile the crystals: first cell and counts, each (K, 3)."""
+        found = [
+            ((run.start(), row, layer), (len(run[0]), rows, layers))
+            for layer, layers in _repeats(self.cells)
+            for row, rows in _repeats(self.cells[layer])
+            for run in re.finditer("#+", _drawn(self.cells[layer, row]))
+        ]
+        first, counts = np.array(found).transpose(1, 0, 2)
+        return first, counts
+
+    def boxes(self, first: NDArray[np.intp], counts: NDArray[np.intp]) -> Boxes:
+        """The tight box around each (K, 3) range of columns, rows and layers."""
+        middle = first + (counts - np.array(self.cells.shape[::-1])) / 2
+        centres = np.array(self.centre_mm) + (middle * self.pitch_mm) @ self.rotation.T
+        rotations = np.broadcast_to(self.rotation, (len(first), 3, 3))
+        return Boxes(centres, rotations, self._span_mm(counts))
+
+    def _span_mm(self, counts: NDArray[np.intp]) -> NDArray[np.float64]:
+        return (counts - 1) * np.array(self.pitch_mm) + np.array(self.crystal_mm)
+
+    def placed(self, rotation: NDArray[np.float64], shift_mm: ArrayLike) -> Module:
+        """Turned about the scanner's origin, then shifted."""
+        centre = rotation @ np.array(self.centre_mm) + shift_mm
+        return replace(self, centre_mm=vector(centre), rotation=rotation @ self.rotation)
+
+    def to_table(self) -> dict[str, Any]:
+        """The form that `from_table` reads back, for TOML and JSON."""
+        return {
+            "cells": [[_drawn(row) for row in layer] for layer in self.cells],
+            "crystal_mm": list(self.crystal_mm),
+            "pitch_mm": list(self.pitch_mm),
+            "centre_mm": list(self.centre_mm),
+            "rotation": self.rotation.tolist(),
+            "material": self.material.to_table(),
+        }
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any]) -> Module:
+        """`cells` is a list of layers, each a list of rows drawn with `#` and `.`."""
+        try:
+            drawing = np.array([[list(row) for row in layer] for layer in table["cells"]])
+            if not np.isin(drawing, ["#", "."]).all():
+                raise ValueError("cells must be drawn with '#' and '.'")
+            converted = {
+                "cells": drawing == "#",
+                "rotation": np.array(table["rotation"], float),
+                "material": material(table["material"]),
+            }
+            return cls(**{**table, **converted})
+        except KeyError as error:
+            raise InputError(f"a module's table lacks {error}") from None
+        except (TypeError, ValueError) as error:
+            raise InputError(f"a module's table cannot be used: {error}") from None
+
+
+def _drawn(row: NDArray[np.bool_]) -> str:
+    return "".join(np.where(row, "#", "."))
+
+
+def _repeats(array: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """Start and length of each run of equal entries along the first axis."""
+    runs = itertools.groupby(range(len(array)), key=lambda i: array[i].tobytes())
+    return [(run[0], len(run)) for run in (list(members) for _, members in runs)]

@@ -1,0 +1,165 @@
+"""A scanner: modules of placed crystals, and the settings of their readout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pet_sim.errors import InputError, unknown
+from pet_sim.files import PathLike, atomic, refuse_existing
+from pet_sim.readout.settings import Digitiser
+from pet_sim.scanners.boxes import Boxes
+from pet_sim.scanners.module import Module
+
+MOST_CRYSTALS = 5_000_000
+
+
+def refuse_too_many(crystals: float) -> None:
+    if crystals > MOST_CRYSTALS:
+        raise InputError(
+            f"the scanner would have about {crystals:.3g} crystals, and the limit is "
+            f"{MOST_CRYSTALS:,}: check that its lengths are in mm"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scanner:
+    """Crystals are numbered module by module, in the order of each module's cells."""
+
+    modules: tuple[Module, ...]
+    digitiser: Digitiser = field(default_factory=Digitiser)
+    name: str = "scanner"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "modules", tuple(self.modules))
+        if not self.modules:
+            raise InputError(f"scanner {self.name!r} has no modules")
+        refuse_too_many(len(self))
+
+    def __len__(self) -> int:
+        return sum(int(module.cells.sum()) for module in self.modules)
+
+    def __repr__(self) -> str:
+        return f"<Scanner {self.name!r}: {len(self):,} crystals in {len(self.modules)} modules>"
+
+    @cached_property
+    def crystals(self) -> Boxes:
+        return Boxes.joined([module.crystals() for module in self.modules])
+
+    @property
+    def centres_mm(self) -> NDArray[np.float64]:
+        """(N, 3)."""
+        return self.crystals.centres_mm
+
+    @property
+    def rotations(self) -> NDArray[np.float64]:
+        """(N, 3, 3); the columns are a crystal's own axes, and the third is its depth."""
+        return self.crystals.rotations
+
+    @property
+    def sizes_mm(self) -> NDArray[np.float64]:
+        """(N, 3), along a crystal's own axes."""
+        return self.crystals.sizes_mm
+
+    @cached_property
+    def module_of(self) -> NDArray[np.int32]:
+        """(N,): each crystal's module."""
+        counts = [len(module.indices) for module in self.modules]
+        return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+
+    @cached_property
+    def unit_of(self) -> NDArray[np.int32]:
+        """(N,): each crystal's readout unit, numbered from zero."""
+        if self.digitiser.readout == "module":
+            return self.module_of
+        if self.digitiser.readout == "crystal":
+            return np.arange(len(self), dtype=np.int32)
+        cells = np.concatenate([module.indices[:, :2] for module in self.modules])
+        blocks = np.column_stack([self.module_of, cells // self.digitiser.block_crystals])
+        return np.unique(blocks, axis=0, return_inverse=True)[1].astype(np.int32)
+
+    @cached_property
+    def rectangles(self) -> tuple[Boxes, NDArray[np.intp]]:
+        """A few tight boxes that hold all the crystals, and (K,) the module of each."""
+        parts = [module.boxes(*module.rectangles()) for module in self.modules]
+        return Boxes.joined(parts), np.repeat(np.arange(len(parts)), [len(p) for p in parts])
+
+    def entangled_modules(self) -> NDArray[np.intp]:
+        """(K, 2): modules whose rectangles overlap, although their crystals may interleave."""
+        boxes, owner = self.rectangles
+        pairs = owner[boxes.overlaps(boxes)]
+        return np.unique(pairs[pairs[:, 0] < pairs[:, 1]], axis=0)
+
+    def checked(self) -> Scanner:
+        """This scanner, unless two of its crystals overlap."""
+        for first, second in self.entangled_modules():
+            crystals = self.modules[first].crystals()
+            pairs = crystals.overlaps(self.modules[second].crystals())
+            if len(pairs):
+                x, y, z = crystals.centres_mm[pairs[0, 0]]
+                raise InputError(
+                    f"crystals of modules {first} and {second} overlap near "
+                    f"({x:.1f}, {y:.1f}, {z:.1f}) mm in scanner {self.name!r}: move them apart"
+                )
+        return self
+
+    def __add__(self, other: Scanner) -> Scanner:
+        """Both sets of modules, read out by the left scanner's digitiser."""
+        name = f"{self.name} + {other.name}"
+        return Scanner(self.modules + other.modules, self.digitiser, name).checked()
+
+    def moved(self, x_mm: float = 0, y_mm: float = 0, z_mm: float = 0) -> Scanner:
+        shift = (x_mm, y_mm, z_mm)
+        return replace(self, modules=tuple(m.placed(np.eye(3), shift) for m in self.modules))
+
+    def rotated(self, x_deg: float = 0, y_deg: float = 0, z_deg: float = 0) -> Scanner:
+        """Turned about the origin's x axis, then y, then z, by the right-hand rule."""
+        from scipy.spatial.transform import Rotation
+
+        turn = Rotation.from_euler("xyz", [x_deg, y_deg, z_deg], degrees=True).as_matrix()
+        return replace(self, modules=tuple(m.placed(turn, 0.0) for m in self.modules))
+
+    def without(self, modules: Iterable[int]) -> Scanner:
+        """With the modules of these numbers removed. The rest are numbered afresh."""
+        removed = set(modules)
+        if absent := removed - set(range(len(self.modules))):
+            raise InputError(
+                f"cannot remove module {min(absent)}: "
+                f"scanner {self.name!r} has modules 0 to {len(self.modules) - 1}"
+            )
+        return replace(
+            self, modules=tuple(m for i, m in enumerate(self.modules) if i not in removed)
+        )
+
+    def with_digitiser(self, **settings: Any) -> Scanner:
+        """With some fields of its `Digitiser` changed."""
+        known = [each.name for each in fields(Digitiser)]
+        for name in settings.keys() - known:
+            raise unknown("digitiser key", name, known)
+        return replace(self, digitiser=replace(self.digitiser, **settings))
+
+    def to_tables(self) -> dict[str, Any]:
+        """The `scanner` and `digitiser` tables of a study, with every module written out."""
+        return {
+            "scanner": {"name": self.name, "modules": [m.to_table() for m in self.modules]},
+            "digitiser": self.digitiser.to_table(),
+        }
+
+    @classmethod
+    def from_tables(cls, tables: Mapping[str, Any]) -> Scanner:
+        """The inverse of `to_tables`."""
+        modules = tuple(map(Module.from_table, tables["scanner"]["modules"]))
+        return cls(modules, Digitiser(**tables["digitiser"]), tables["scanner"]["name"])
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write a TOML file that `load_scanner` and `--scanner` read."""
+        import tomli_w
+
+        refuse_existing(path, overwrite=overwrite)
+        with atomic(path) as scratch:
+            scratch.write_text(tomli_w.dumps(self.to_tables()), encoding="utf-8")
