@@ -1,0 +1,1 @@
+"""One file for each family of models. `pet_learn.registry` gives them their names."""

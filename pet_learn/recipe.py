@@ -1,0 +1,101 @@
+"""The interface behind which every model stands."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from numpy.typing import NDArray
+
+from pet_learn.scan import Scan
+from pet_sim.errors import require_non_negative, require_positive
+from pet_sim.events import Kind, Table
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+Features = NDArray[np.float32]
+"""(N, F): one row an event."""
+Fitted = dict[str, NDArray[Any]]
+"""What a recipe learns from the training features before the network sees them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(ABC):
+    """How to make one kind of model. The fields are its settings, in JSON's types.
+
+    An event goes through `features`, then, inside `jit`, `inputs`, the `network` and `score`. As it
+    stands this is a four-class softmax on standardised features, trained by Adam.
+    """
+
+    name: ClassVar[str]
+    score_range: ClassVar[tuple[float, float]] = (0.0, 1.0)
+    """Scores are clipped to this. The higher, the likelier that the event is true."""
+    steps_per_call: ClassVar[int] = 64
+    """The most training steps that run in one compiled loop."""
+    inference_batch: ClassVar[int] = 4096
+
+    learning_rate: float = 1e-3
+    l2: float = 0.0
+    """The loss gains l2/2 times the sum of squares of every parameter named `kernel`."""
+    batch_size: int = 128
+    epochs: int = 30
+    patience: int = 5
+    """Training stops after this many epochs with no better validation loss."""
+    beyond_cut: bool = False
+    """Whether it also learns from, and weights, the events that fail the geometric cut."""
+
+    def __post_init__(self) -> None:
+        require_positive(learning_rate=self.learning_rate, batch_size=self.batch_size)
+        require_positive(epochs=self.epochs, patience=self.patience)
+        require_non_negative(l2=self.l2)
+
+    @abstractmethod
+    def features(self, scan: Scan) -> Callable[[Table], Features]:
+        """Prepare whatever holds for a whole scan, and return the function of a batch of events."""
+
+    def fit(self, features: Features) -> Fitted:
+        """From the training events alone. It is stored with the model."""
+        spread = features.std(axis=0, dtype=np.float64)
+        return {
+            "mean": features.mean(axis=0, dtype=np.float64).astype(np.float32),
+            "spread": np.where(spread > 1e-6, spread, 1).astype(np.float32),
+        }
+
+    def inputs(self, fitted: Fitted, features: jax.Array) -> Any:
+        """What the network takes, from (B, F) features. `fitted` is concrete under `jit`."""
+        return (features - fitted["mean"]) / fitted["spread"]
+
+    @abstractmethod
+    def network(self, fitted: Fitted, rngs: nnx.Rngs) -> nnx.Module:
+        """A fresh network. The frame calls its `train()` and `eval()`, so batch norm works."""
+
+    def loss(self, outputs: jax.Array, kind: jax.Array) -> jax.Array:
+        """(B,), from the network's outputs and (B,) `Kind` codes."""
+        return optax.softmax_cross_entropy_with_integer_labels(outputs, kind.astype(jnp.int32))
+
+    def probabilities(self, outputs: jax.Array) -> jax.Array | None:
+        """(B, 4) in the order of `Kind`. With None, an event's weight is L(score)."""
+        return jax.nn.softmax(outputs)
+
+    def score(self, outputs: jax.Array) -> jax.Array:
+        """(B,)."""
+        return jax.nn.softmax(outputs)[:, Kind.TRUE.value]
+
+    def optimiser(self, steps: int) -> optax.GradientTransformation:
+        """For a training of at most `steps` batches."""
+        return optax.adam(optax.cosine_decay_schedule(self.learning_rate, steps, alpha=0.01))
+
+    @abstractmethod
+    def suggest(self, trial: Trial) -> dict[str, Any]:
+        """The search space of `tune`: new values for some of the fields."""
+
+    def settings(self) -> dict[str, Any]:
+        return asdict(self)
