@@ -1,0 +1,8 @@
+"""Reconstruct PET images from list-mode runs, and judge them.
+
+`__init__.pyi` lists the public names. Each is imported when first used.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

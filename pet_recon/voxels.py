@@ -1,0 +1,96 @@
+"""Where an image's voxels lie, apart from their values, and moving values between two such."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pet_sim.grid import Grid, vector
+from pet_sim.units import MM3_PER_ML, Vector
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Voxels:
+    """A pytree whose only leaves are the origin, so a moved grid is not compiled again."""
+
+    shape: tuple[int, ...] = field(metadata={"static": True})
+    """(z, y, x), as the values are indexed."""
+    spacing_mm: Vector = field(metadata={"static": True})
+    """(x, y, z)."""
+    origin_mm: Vector
+    """(x, y, z) of the centre of voxel [0, 0, 0]."""
+
+    @classmethod
+    def of(cls, grid: Grid) -> Voxels:
+        return cls(grid.values.shape, grid.spacing_mm, grid.origin_mm)
+
+    @classmethod
+    def centred(
+        cls, shape: tuple[int, ...], spacing_mm: ArrayLike, centre_mm: ArrayLike = 0.0
+    ) -> Voxels:
+        spacing = vector(spacing_mm)
+        origin = np.array(vector(centre_mm)) - (np.array(shape[::-1]) - 1) / 2 * spacing
+        return cls(tuple(map(int, shape)), spacing, vector(origin))
+
+    @classmethod
+    def covering(cls, low_mm: ArrayLike, high_mm: ArrayLike, spacing_mm: ArrayLike) -> Voxels:
+        """The fewest voxels that hold the box between two (x, y, z) corners, centred on it."""
+        low, high = np.array(vector(low_mm)), np.array(vector(high_mm))
+        counts = np.maximum(np.ceil((high - low) / vector(spacing_mm) - 1e-6), 1)
+        return cls.centred(tuple(counts[::-1]), spacing_mm, (low + high) / 2)
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def voxel_ml(self) -> float:
+        return math.prod(self.spacing_mm) / MM3_PER_ML
+
+    @property
+    def size_mm(self) -> NDArray[np.float64]:
+        return np.multiply(self.shape[::-1], self.spacing_mm)
+
+    @property
+    def low_mm(self) -> NDArray[np.float64]:
+        """(x, y, z) of the outer corner of the first voxel."""
+        return np.array(self.origin_mm) - np.array(self.spacing_mm) / 2
+
+    @property
+    def high_mm(self) -> NDArray[np.float64]:
+        return self.low_mm + self.size_mm
+
+    @property
+    def centre_mm(self) -> NDArray[np.float64]:
+        return self.low_mm + self.size_mm / 2
+
+    def grown(self, by: ArrayLike) -> Voxels:
+        """With `by` more voxels at both ends of each axis: one number, or (x, y, z)."""
+        shape = np.add(self.shape, 2 * np.broadcast_to(by, 3)[::-1])
+        return Voxels.centred(tuple(shape), self.spacing_mm, self.centre_mm)
+
+    def filled(self, values: Any) -> Grid:
+        """These voxels with their [z, y, x] values."""
+        return Grid(np.asarray(values), self.spacing_mm, self.origin_mm)
+
+
+def resampled(grid: Grid, onto: Voxels) -> NDArray[np.float32]:
+    """[z, y, x]: the mean of `grid` over each voxel of `onto`, taking it as zero outside."""
+    source = Voxels.of(grid)
+    values = grid.values.astype(np.float32, copy=False)
+    for axis in range(3):
+        old, new = (
+            each.low_mm[axis] + each.spacing_mm[axis] * np.arange(each.shape[2 - axis] + 1)
+            for each in (source, onto)
+        )
+        overlap = np.minimum(new[1:, None], old[1:]) - np.maximum(new[:-1, None], old[:-1])
+        shares = (overlap.clip(0) / onto.spacing_mm[axis]).astype(np.float32)
+        # Each product uses up the last axis and puts its successor first.
+        values = np.tensordot(shares, values, (1, 2))
+    return values
