@@ -9,6 +9,7 @@ from jax import Array
 
 from pet_sim.events import SOURCE_COLUMNS
 from pet_sim.jax_engine.detector import surroundings
+from pet_sim.jax_engine.fusion import COMPILER_OPTIONS, once
 from pet_sim.jax_engine.lookup import read
 from pet_sim.jax_engine.scene import Scene
 from pet_sim.jax_engine.tracking import Photons, emit, newborn, step
@@ -35,7 +36,7 @@ class _Loop(NamedTuple):
     logged: Array
 
 
-@partial(jax.jit, static_argnames="sizes")
+@partial(jax.jit, static_argnames="sizes", compiler_options=COMPILER_OPTIONS)
 def track(
     scene: Scene, key: Array, first: Array, decays: Array, sizes: Sizes
 ) -> tuple[dict[str, Array], Array]:
@@ -111,7 +112,9 @@ def _columns(log: Array, logged: Array, origin_mm: Triple) -> dict[str, Array]:
 
 def _rows(*columns: Any) -> Array:
     """(N, columns) int32 with each column's bits, so that moving a record is one copy."""
-    return jnp.stack([jax.lax.bitcast_convert_type(each, jnp.int32) for each in columns], axis=1)
+    return jnp.stack(
+        [jax.lax.bitcast_convert_type(each, jnp.int32) for each in once(columns)], axis=1
+    )
 
 
 def _float(bits: Array) -> Array:

@@ -15,6 +15,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from pet_sim.grid import Grid
+from pet_sim.jax_engine.fusion import once
 from pet_sim.jax_engine.lookup import Lattice, padded, read
 from pet_sim.jax_engine.vectors import FAR_MM, Triple, crossing, dot, each_axis
 from pet_sim.scanners.boxes import Boxes
@@ -97,14 +98,14 @@ def probe(detector: Detector, entry: Array, point_mm: Triple) -> Probe:
     module, following = read(detector.entries, entry).T
     start, medium = read(detector.modules, module).T
     frame = read(detector.frames, module).transpose(1, 2, 0)
-    local = each_axis(lambda row, shift: dot(row, point_mm) + shift, frame, frame[3])
+    local = once(each_axis(lambda row, shift: dot(row, point_mm) + shift, frame, frame[3]))
     counts, half_fill = frame[4], frame[5]
     place = each_axis(lambda q, n: jnp.clip(jnp.floor(q), 0, n - 1), local, counts)
     within = each_axis(lambda q, i, half: jnp.abs(q - i - 0.5) <= half, local, place, half_fill)
     column, row, layer, columns, rows = (each.astype(jnp.int32) for each in (*place, *counts[:2]))
     crystal = read(detector.crystals, start + (layer * rows + row) * columns + column)
     inside = functools.reduce(jnp.logical_and, within)
-    return Probe(jnp.where(inside, crystal, -1), medium, following, frame, local)
+    return Probe(once(jnp.where(inside, crystal, -1)), medium, following, frame, local)
 
 
 def _frame(module: Module) -> NDArray[np.float64]:

@@ -8,6 +8,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from pet_sim.grid import Grid
+from pet_sim.jax_engine.fusion import once
 from pet_sim.jax_engine.vectors import Triple, each_axis
 
 
@@ -19,7 +20,7 @@ def padded(table: NDArray[Any], least: int = 1) -> NDArray[Any]:
 
 def read(table: Array, rows: Array) -> Array:
     """`table[rows]`, for rows that are known to be there."""
-    return table.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return table.at[once(rows)].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 class Lattice(NamedTuple):

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from pet_sim.jax_engine.fusion import once
 from pet_sim.jax_engine.lookup import padded, read
 from pet_sim.materials import Material
 from pet_sim.units import ANNIHILATION_KEV
@@ -83,7 +84,7 @@ def process(
     limits = read(physics.thresholds, row)
     scale = read(physics.density, medium) * free_path_mm
     compton, scattered, real = (chance < limits[:, k] * scale for k in range(3))
-    return compton, scattered & ~compton, real & ~scattered
+    return once((compton, scattered & ~compton, real & ~scattered))
 
 
 def versine(
@@ -95,7 +96,7 @@ def versine(
     node = jnp.minimum(place.astype(jnp.int32), QUANTILES - 1)
     first = (table * _rows(COARSE) + row_of(wavelength, COARSE)) * (QUANTILES + 1) + node
     below, above = read(physics.versines, first), read(physics.versines, first + 1)
-    return below + (above - below) * (place - node)
+    return once(below + (above - below) * (place - node))
 
 
 def _rows(resolution: int) -> int:

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pet_sim.jax_engine.fusion import once
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 
@@ -24,7 +26,7 @@ def threefry(key: Array, owner: Array, draw: Array | int) -> tuple[Array, Array]
             b = ((b << bits) | (b >> (32 - bits))) ^ a
         a = a + schedule[group % 3]
         b = b + (schedule[(group + 1) % 3] + jnp.uint32(group))
-    return a, b
+    return once((a, b))
 
 
 def uniform(word: Array) -> Array:

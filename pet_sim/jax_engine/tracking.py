@@ -13,6 +13,7 @@ from jax import Array
 
 from pet_sim.jax_engine import physics, positrons
 from pet_sim.jax_engine.detector import END, probe, surroundings
+from pet_sim.jax_engine.fusion import once
 from pet_sim.jax_engine.lookup import read
 from pet_sim.jax_engine.scene import Scene
 from pet_sim.jax_engine.source import decay_point
@@ -101,16 +102,16 @@ def step(scene: Scene, key: Array, number: Array, photons: Photons) -> tuple[Pho
     ray = photons.position_mm, photons.direction
     enters, leaves = crossing(*ray, scene.voxels.low_mm, scene.voxels.high_mm)
     to_tissue_mm = enters + tissue_path_mm * exponential(flights[0])
-    to_tissue_mm = jnp.where(to_tissue_mm < leaves, to_tissue_mm, FAR_MM)
+    to_tissue_mm = once(jnp.where(to_tissue_mm < leaves, to_tissue_mm, FAR_MM))
     enters, leaves = crossing(*ray, scene.detector.lattice.low_mm, scene.detector.lattice.high_mm)
     to_crystal_mm = jnp.maximum(enters, photons.clear_mm) + crystal_path_mm * exponential(
         flights[1]
     )
-    to_crystal_mm = jnp.where(to_crystal_mm < leaves, to_crystal_mm, FAR_MM)
+    to_crystal_mm = once(jnp.where(to_crystal_mm < leaves, to_crystal_mm, FAR_MM))
     nearer_mm = jnp.minimum(to_tissue_mm, to_crystal_mm)
     escaped = flying & (nearer_mm == FAR_MM)
     flight_mm = jnp.where(flying & ~escaped, nearer_mm, 0)
-    position_mm = along(*ray, flight_mm)
+    position_mm = once(along(*ray, flight_mm))
     in_tissue = flying & (to_tissue_mm < to_crystal_mm)
     colliding = jnp.where(flying, ~in_tissue & ~escaped, photons.colliding)
 
@@ -147,4 +148,4 @@ def step(scene: Scene, key: Array, number: Array, photons: Photons) -> tuple[Pho
         photons.steps + 1,
     )
     deposit_kev = jnp.where(in_crystal & (compton | absorbed), lost_kev, 0)
-    return moved, Outcome(escaped | absorbed, found.crystal, deposit_kev)
+    return moved, once(Outcome(escaped | absorbed, found.crystal, deposit_kev))

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pet_sim.jax_engine.fusion import once
+
 Triple = tuple[Array, ...]
 FAR_MM = 1e30
 
@@ -67,10 +69,10 @@ def deflected(direction: Triple, versine: Array, turn: Array) -> Triple:
     x, y, z = direction
     cos, sin = on_circle(turn)
     radius = jnp.sqrt(jnp.maximum(versine * (2 - versine), 0))
-    u, v, w = radius * cos, radius * sin, 1 - versine
+    (u, v), w = once((radius * cos, radius * sin)), 1 - versine
     # Reflect (u, v, w) in the plane that takes the nearer pole to the direction.
     pole = jnp.where(z < 0, -1.0, 1.0)
     shared = (u * x + v * y) / (1 + jnp.abs(z))
     turned = (u + x * (w - shared), v + y * (w - shared), z * w - pole * (u * x + v * y))
     scale = jax.lax.rsqrt(dot(turned, turned))
-    return each_axis(lambda part: part * scale, turned)
+    return once(each_axis(lambda part: part * scale, turned))
