@@ -23,8 +23,8 @@ from pet_recon.voxels import Voxels
 from pet_sim.units import FWHM_PER_SIGMA, LIGHT_MM_PER_PS
 
 TOF_REACH = 3.0
-_SAMPLES_AT_ONCE = {"cpu": 2**14, "accelerator": 2**23}
-"""On a CPU one chunk's indices and weights stay in the second-level cache."""
+_SAMPLES_AT_ONCE = {"cpu": 2**12, "accelerator": 2**23}
+"""On a CPU one chunk's indices and weights stay in the nearest caches."""
 
 
 def tof_offset_mm(dt_ps: Any) -> Any:
@@ -101,12 +101,21 @@ def spread(
 
 
 def framed(values: Any) -> Array:
-    """The values, flat, inside a border of zeros that spares every sample a test of its bounds."""
-    return jnp.pad(jnp.asarray(values, jnp.float32), (1, 2)).ravel()
+    """The values in the form that rays sample: flat, and twice over, as [z, y, x] and [z, x, y].
+
+    In one of the two, whichever way a line runs, its neighbours across lie side by side in memory
+    and are updated as a pair. A border of zeros spares every sample a test of its bounds.
+    """
+    padded = jnp.pad(jnp.asarray(values, jnp.float32), (1, 2))
+    return jnp.concatenate([padded.ravel(), padded.swapaxes(1, 2).ravel()])
 
 
 def unframed(flat: Array, voxels: Voxels) -> Array:
-    return flat.reshape([count + 3 for count in voxels.shape])[1:-2, 1:-2, 1:-2]
+    """The adjoint of `framed`."""
+    nz, ny, nx = (count + 3 for count in voxels.shape)
+    plain, swapped = flat.reshape(2, -1)
+    both = plain.reshape(nz, ny, nx) + swapped.reshape(nz, nx, ny).swapaxes(1, 2)
+    return both[1:-2, 1:-2, 1:-2]
 
 
 def plane_count(voxels: Voxels, sigma_mm: float | None) -> int:
@@ -125,19 +134,32 @@ def chunked(columns: Any, voxels: Voxels, sigma_mm: float | None) -> Any:
 
 
 class Samples(NamedTuple):
-    """Where some lines meet a framed image: both are (4 corners, lines, planes)."""
+    """Where some lines meet a framed image: two rows of two voxels in each plane."""
 
-    indices: Array
-    weights: Array
+    rows: tuple[Array, Array]
+    """The index of each row's first voxel, (lines, planes)."""
+    weights: tuple[Array, Array]
+    across: Array
+    """The share of a row's weight that goes to its second voxel."""
 
     def integrals(self, flat: Array) -> Array:
-        return (flat.at[self.indices].get(**_IN_BOUNDS) * self.weights).sum(axis=(0, 2))
+        def at(index: Array) -> Array:
+            return flat.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+        first, second = (
+            (at(row) * (1 - self.across) + at(row + 1) * self.across) * weight
+            for row, weight in zip(self.rows, self.weights, strict=True)
+        )
+        # XLA hands a sum to a CPU library that undoes the fusion above, and is three times slower.
+        return jnp.dot(first + second, jnp.ones(first.shape[1]), precision="highest")
 
     def added_to(self, flat: Array, amounts: Array) -> Array:
-        return flat.at[self.indices].add(self.weights * amounts[:, None], **_IN_BOUNDS)
-
-
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+        pairs = lax.ScatterDimensionNumbers((2,), (), (0,))
+        for row, weight in zip(self.rows, self.weights, strict=True):
+            amount = weight * amounts[:, None]
+            shares = jnp.stack([amount * (1 - self.across), amount * self.across], axis=-1)
+            flat = lax.scatter_add(flat, row[..., None], shares, pairs, mode="promise_in_bounds")
+        return flat
 
 
 class Rays(NamedTuple):
@@ -198,27 +220,26 @@ class Rays(NamedTuple):
         ray = jax.tree.map(lambda each: each[:, None], self)
         nz, ny, nx = voxels.shape
         counts = _turned(ray.axis, (nx, ny, nz))
-        strides = _turned(ray.axis, (1, nx + 3, (nx + 3) * (ny + 3)))
+        area = (nx + 3) * (ny + 3)
+        main_stride, _, _ = _turned(ray.axis, (ny + 3, nx + 3, area))
+        v_stride = jnp.where(ray.axis == 2, nx + 3, area)
+        copy = jnp.where(ray.axis == 0, area * (nz + 3), 0)
         plane = jnp.arange(plane_count(voxels, sigma_mm), dtype=jnp.float32)
         weight = jnp.where(plane < ray.planes, ray.step_mm, 0)
         if sigma_mm is not None:
-            area = sigma_mm * math.sqrt(2 * math.pi) * math.erf(TOF_REACH / math.sqrt(2))
+            total = sigma_mm * math.sqrt(2 * math.pi) * math.erf(TOF_REACH / math.sqrt(2))
             distance = ray.from_tof_mm + plane * ray.step_mm
-            weight *= jnp.exp(distance**2 * (-0.5 / sigma_mm**2)) / area
+            weight *= jnp.exp(distance**2 * (-0.5 / sigma_mm**2)) / total
         position = (ray.first + plane, ray.u + plane * ray.u_step, ray.v + plane * ray.v_step)
         # Written so that a NaN, too, lands on the border.
         main, u, v = (
             jnp.where(each > 0, jnp.minimum(each, count + 1), 0)
             for each, count in zip(position, counts, strict=True)
         )
-        index = sum(
-            each.astype(jnp.int32) * stride
-            for each, stride in zip((main, u, v), strides, strict=True)
-        )
-        u, v = u - jnp.floor(u), v - jnp.floor(v)
+        row = copy + main.astype(int) * main_stride + v.astype(int) * v_stride + u.astype(int)
+        upper = v - jnp.floor(v)
         return Samples(
-            jnp.stack([index, index + strides[1], index + strides[2], index + sum(strides[1:])]),
-            jnp.stack([(1 - u) * (1 - v), u * (1 - v), (1 - u) * v, u * v]) * weight,
+            (row, row + v_stride), (weight * (1 - upper), weight * upper), u - jnp.floor(u)
         )
 
 
