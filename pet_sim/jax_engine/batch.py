@@ -1,26 +1,28 @@
 """One batch of decays on the device: a queue of photons, lanes that track them, a log of hits."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from pet_sim.events import SOURCE_COLUMNS
-from pet_sim.jax_engine.detector import surroundings
 from pet_sim.jax_engine.fusion import COMPILER_OPTIONS, once
 from pet_sim.jax_engine.lookup import read
 from pet_sim.jax_engine.scene import Scene
 from pet_sim.jax_engine.tracking import Photons, emit, newborn, step
-from pet_sim.jax_engine.vectors import Triple
+from pet_sim.jax_engine.vectors import Triple, each_axis
 from pet_sim.units import LIGHT_MM_PER_PS
+
+_WORD = 32
 
 
 class Sizes(NamedTuple):
     """The shapes of a compiled batch. They set its speed and memory, and never its hits."""
 
     lanes: int
+    """A multiple of 32."""
     decays: int
     hits: int
 
@@ -44,21 +46,23 @@ def track(
 
     Events are numbered from zero. A count above `sizes.hits` means that the rows are unusable.
     """
-    origin, point, directions = emit(scene, key, first + jnp.arange(sizes.decays))
-    around = surroundings(scene.detector, point)
-    pairs = [_rows(*point, *direction, *around) for direction in directions]
-    queue = jnp.stack(pairs, axis=1).reshape(2 * sizes.decays, -1)
+    origin, point, pair = once(emit(scene, key, first + jnp.arange(sizes.decays)))
+    direction = each_axis(lambda one, other: jnp.concatenate([one, other]), *pair)
 
     def born(number: Array) -> Photons:
-        *ray, entry, clear_mm = read(queue, jnp.minimum(number, len(queue) - 1)).T
-        x, y, z, u, v, w = map(_float, ray)
-        return newborn((x, y, z), (u, v, w), entry, _float(clear_mm))
+        decay = jnp.minimum(number >> 1, sizes.decays - 1)
+        photon = decay + (number & 1) * sizes.decays
+        return newborn(
+            each_axis(lambda part: read(part, decay), point),
+            each_axis(lambda part: read(part, photon), direction),
+        )
 
     def advance(loop: _Loop) -> _Loop:
         photons, outcome = step(scene, key, 2 * first + loop.number, loop.photons)
         busy = loop.number < 2 * decays
         hit, ended = busy & (outcome.deposit_kev > 0), busy & outcome.ended
-        hits, ends = jnp.cumsum(hit), jnp.cumsum(ended)
+        hit_rank, hits = _ranks(hit)
+        end_rank, ends = _ranks(ended)
         record = _rows(
             loop.number,
             loop.deposits << 16 | photons.compton << 8 | photons.rayleigh,
@@ -67,15 +71,15 @@ def track(
             photons.path_mm,
             *photons.position_mm,
         )
-        rows = jnp.where(hit, loop.logged + hits - 1, sizes.hits)
-        number = jnp.where(ended, loop.taken + ends - 1, loop.number)
+        rows = jnp.where(hit, loop.logged + hit_rank, sizes.hits)
+        number = once(jnp.where(ended, loop.taken + end_rank, loop.number))
         return _Loop(
             jax.tree.map(partial(jnp.where, ended), born(number), photons),
             number,
             jnp.where(ended, 0, loop.deposits + hit),
-            loop.taken + ends[-1],
+            loop.taken + ends,
             loop.log.at[rows].set(record, mode="drop", wrap_negative_indices=False),
-            loop.logged + hits[-1],
+            loop.logged + hits,
         )
 
     lanes = jnp.arange(sizes.lanes)
@@ -84,6 +88,16 @@ def track(
     # Each photon that ends takes one more place, so this counts the ended ones.
     end = jax.lax.while_loop(lambda loop: loop.taken - sizes.lanes < 2 * decays, advance, start)
     return _columns(end.log, end.logged, origin), end.logged
+
+
+def _ranks(flags: Array) -> tuple[Array, Array]:
+    """How many flags are set before each one, and in all. Counting bits beats a running sum."""
+    bit = jnp.uint32(1) << jnp.arange(_WORD, dtype=jnp.uint32)
+    words = once(jnp.where(flags.reshape(-1, _WORD), bit, 0)).sum(axis=1)
+    counts = jax.lax.population_count(words)
+    through = once(jnp.cumsum(counts))
+    ranks = (through - counts)[:, None] + jax.lax.population_count(words[:, None] & (bit - 1))
+    return once(ranks.astype(jnp.int32)).ravel(), through[-1].astype(jnp.int32)
 
 
 def _columns(log: Array, logged: Array, origin_mm: Triple) -> dict[str, Array]:
@@ -110,11 +124,9 @@ def _columns(log: Array, logged: Array, origin_mm: Triple) -> dict[str, Array]:
     }
 
 
-def _rows(*columns: Any) -> Array:
+def _rows(*columns: Array) -> Array:
     """(N, columns) int32 with each column's bits, so that moving a record is one copy."""
-    return jnp.stack(
-        [jax.lax.bitcast_convert_type(each, jnp.int32) for each in once(columns)], axis=1
-    )
+    return jnp.stack([jax.lax.bitcast_convert_type(each, jnp.int32) for each in once(columns)], 1)
 
 
 def _float(bits: Array) -> Array:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from pet_sim.grid import Grid
 from pet_sim.jax_engine.fusion import once
 from pet_sim.jax_engine.lookup import Lattice, padded, read
+from pet_sim.jax_engine.shell import Shell
 from pet_sim.jax_engine.vectors import FAR_MM, Triple, crossing, dot, each_axis
 from pet_sim.scanners.boxes import Boxes
 from pet_sim.scanners.module import Module
@@ -32,6 +33,7 @@ _DISTANCE_BITS, _STEPS_A_CELL = 9, 4
 
 
 class Detector(NamedTuple):
+    shell: Shell
     lattice: Lattice
     cells: Any
     """(CELLS,) int32: the first entry of the list, above the distance to unlisted modules."""
@@ -54,6 +56,7 @@ def index_scanner(scanner: Scanner, media: Sequence[int]) -> Detector:
     filled = np.concatenate([each.cells.ravel() for each in scanner.modules])
     starts = np.cumsum([0] + [each.cells.size for each in scanner.modules[:-1]])
     return Detector(
+        Shell.around(scanner),
         Lattice.of(grid),
         padded((first << _DISTANCE_BITS) | steps.astype(np.int32), CELLS),
         padded(entries, 2**14),
@@ -61,6 +64,13 @@ def index_scanner(scanner: Scanner, media: Sequence[int]) -> Detector:
         padded(np.column_stack([starts, media]).astype(np.int32), 512),
         padded(np.where(filled, np.cumsum(filled) - 1, -1).astype(np.int32), 2**16),
     )
+
+
+def crystal_span_mm(detector: Detector, point_mm: Triple, direction: Triple) -> tuple[Array, Array]:
+    """The stretch of each ray outside which there is no crystal."""
+    box = crossing(point_mm, direction, detector.lattice.low_mm, detector.lattice.high_mm)
+    shell = detector.shell.span_mm(point_mm, direction)
+    return jnp.maximum(box[0], shell[0]), jnp.minimum(box[1], shell[1])
 
 
 def surroundings(detector: Detector, point_mm: Triple) -> tuple[Array, Array]:

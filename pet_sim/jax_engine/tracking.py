@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pet_sim.jax_engine import physics, positrons
-from pet_sim.jax_engine.detector import END, probe, surroundings
+from pet_sim.jax_engine.detector import END, crystal_span_mm, probe, surroundings
 from pet_sim.jax_engine.fusion import once
 from pet_sim.jax_engine.lookup import read
 from pet_sim.jax_engine.scene import Scene
@@ -80,10 +80,11 @@ def emit(scene: Scene, key: Array, decay: Array) -> tuple[Triple, Triple, tuple[
     )
 
 
-def newborn(position_mm: Triple, direction: Triple, entry: Array, clear_mm: Array) -> Photons:
-    zero, none = jnp.zeros_like(clear_mm), jnp.zeros_like(entry)
+def newborn(position_mm: Triple, direction: Triple) -> Photons:
+    zero = jnp.zeros_like(position_mm[0])
+    none = zero.astype(jnp.int32)
     return Photons(
-        position_mm, direction, entry, clear_mm, zero + 1, zero, none > 0, none, none, none
+        position_mm, direction, none + END, zero, zero + 1, zero, none > 0, none, none, none
     )
 
 
@@ -103,10 +104,9 @@ def step(scene: Scene, key: Array, number: Array, photons: Photons) -> tuple[Pho
     enters, leaves = crossing(*ray, scene.voxels.low_mm, scene.voxels.high_mm)
     to_tissue_mm = enters + tissue_path_mm * exponential(flights[0])
     to_tissue_mm = once(jnp.where(to_tissue_mm < leaves, to_tissue_mm, FAR_MM))
-    enters, leaves = crossing(*ray, scene.detector.lattice.low_mm, scene.detector.lattice.high_mm)
-    to_crystal_mm = jnp.maximum(enters, photons.clear_mm) + crystal_path_mm * exponential(
-        flights[1]
-    )
+    enters, leaves = crystal_span_mm(scene.detector, *ray)
+    to_crystal_mm = jnp.maximum(enters, photons.clear_mm)
+    to_crystal_mm += crystal_path_mm * exponential(flights[1])
     to_crystal_mm = once(jnp.where(to_crystal_mm < leaves, to_crystal_mm, FAR_MM))
     nearer_mm = jnp.minimum(to_tissue_mm, to_crystal_mm)
     escaped = flying & (nearer_mm == FAR_MM)
