@@ -14,16 +14,16 @@ if TYPE_CHECKING:
 _RECIPES = {
     "physics": "physics:Physics",
     "fcnn": "fcnn:Fcnn",
-    "deepinsight-raw": "two_path:DeepInsightRaw",
-    "deepinsight-modified": "two_path:DeepInsightModified",
-    "cnn": "single_path:Cnn",
+    "deepinsight-raw": "cnn:DeepInsightRaw",
+    "deepinsight-modified": "cnn:DeepInsightModified",
+    "cnn": "cnn:Cnn",
     "mlp-raw": "mlp:MlpRaw",
     "mlp-modified": "mlp:MlpModified",
 }
 MODELS = tuple(_RECIPES)
 
 
-def make_recipe(model: str | Recipe, **settings: Any) -> Recipe:
+def make_recipe(model: str | Recipe, /, **settings: Any) -> Recipe:
     """The recipe of that name, or the one given, with some of its settings changed."""
     if isinstance(model, str):
         if model not in _RECIPES:

@@ -1,0 +1,1 @@
+"""DeepInsight: the rows of any table as images, and the networks that read them."""
