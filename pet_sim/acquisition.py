@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from pet_sim.errors import InputError, require_positive, unknown
+from pet_sim.errors import InputError, chosen, require_positive
 from pet_sim.units import BQ_PER_MBQ
 
 HALF_LIFE_S = {
@@ -27,12 +27,17 @@ class Emission:
     isotope: str = "F18"
     positron_range: bool = False
     """Start a positron with the isotope's spectrum, and annihilate where it stops."""
-    acollinearity: bool = False
-    """Tilt one photon by a Gaussian of 0.5 degrees FWHM about each transverse axis."""
+    acollinearity: bool | None = None
+    """Tilt one photon by a Gaussian of 0.5 degrees FWHM about each transverse axis.
+
+    By default it is on with `positron_range`, and off without.
+    """
 
     def __post_init__(self) -> None:
-        if self.isotope not in HALF_LIFE_S:
-            raise unknown("acquisition.isotope", self.isotope, HALF_LIFE_S)
+        isotope = chosen("acquisition.isotope", self.isotope.replace("-", ""), HALF_LIFE_S)
+        object.__setattr__(self, "isotope", isotope)
+        if self.acollinearity is None:
+            object.__setattr__(self, "acollinearity", self.positron_range)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a transport engine is, and where the two are found."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any, Protocol, cast
 
@@ -13,6 +14,10 @@ from pet_sim.phantoms.phantom import Phantom
 from pet_sim.scanners.scanner import Scanner
 
 ENGINES = {"gate": "pet_sim.gate.engine", "jax": "pet_sim.jax_engine.engine"}
+
+
+on_progress: ContextVar[Callable[[float], None]] = ContextVar("on_progress", default=lambda _: None)
+"""Where an engine with long shards reports the share done. It raises to cancel the shard."""
 
 
 class Transport(Protocol):

@@ -25,6 +25,14 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {what} {name!r}: {guess}The choices are {', '.join(known)}")
 
 
+def chosen(what: str, name: object, known: Iterable[str]) -> str:
+    """The one of `known` that `name` spells, in any letter case."""
+    spellings = {each.lower(): each for each in known}
+    if (spelt := str(name).strip().lower()) not in spellings:
+        raise unknown(what, name, spellings.values())
+    return spellings[spelt]
+
+
 def require_positive(**fields: float) -> None:
     """Refuse any field that is not a finite number above zero."""
     for name, value in fields.items():

@@ -1,6 +1,6 @@
 """The tables that flow from transport to reconstruction, and the classes of coincidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -26,6 +26,8 @@ HIT_COLUMNS: dict[str, type] = {
     **dict.fromkeys(SOURCE_COLUMNS, np.float32),
 }
 """What an engine returns, with rows in order of event, then photon, then time."""
+
+_END_COLUMNS = ("x_mm", "y_mm", "z_mm", "energy_kev", "crystal", "event", "compton", "rayleigh")
 
 TRUTH_COLUMNS = frozenset(
     {"kind", "event1", "event2", "compton1", "compton2", "rayleigh1", "rayleigh2", *SOURCE_COLUMNS}
@@ -66,6 +68,32 @@ def classify(
     return kind
 
 
+def pair_up(one: Table, two: Table, delay_ps: int = 0) -> Table:
+    """Coincidences, from the singles at their two ends, with as much truth as those have."""
+    pairs: Table = {
+        "time_ps": one["time_ps"],
+        "dt_ps": (one["time_ps"] - two["time_ps"] + delay_ps).astype(np.float32),
+    }
+
+    def either(*names: str) -> NDArray[np.bool_] | None:
+        if not all(name in one for name in names):
+            return None
+        return np.logical_or.reduce([end[name] != 0 for end in (one, two) for name in names])
+
+    random = one["event"] != two["event"] if "event" in one else None
+    pairs["kind"] = classify(random, either("compton", "rayleigh"), either("stray"), length(one))
+    for number, end in (("1", one), ("2", two)):
+        for name in _END_COLUMNS:
+            if name in end:
+                stem, underscore, unit = name.partition("_")
+                pairs[f"{stem}{number}{underscore}{unit}"] = end[name]
+    return pairs | {name: one[name] for name in SOURCE_COLUMNS if name in one}
+
+
+def empty_hits() -> Table:
+    return {name: np.empty(0, dtype) for name, dtype in HIT_COLUMNS.items()}
+
+
 def length(table: Table) -> int:
     return len(next(iter(table.values())))
 
@@ -80,6 +108,20 @@ def take(table: Table, rows: NDArray[Any] | slice) -> Table:
 
 def concatenate(tables: Sequence[Table]) -> Table:
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def in_whole_events(batches: Iterable[Table], column: str) -> Iterator[Table]:
+    """The same rows, cut only where the event's number in `column` changes."""
+    waiting = None
+    for batch in batches:
+        batch = batch if waiting is None else concatenate([waiting, batch])
+        changes = np.flatnonzero(np.diff(batch[column]))
+        cut = changes[-1] + 1 if len(changes) else 0
+        waiting = take(batch, slice(cut, None))
+        if cut:
+            yield take(batch, slice(cut))
+    if waiting is not None:
+        yield waiting
 
 
 def end_points(coincidences: Table) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -35,6 +35,16 @@ def refuse_existing(*paths: PathLike, overwrite: bool = False) -> None:
             raise InputError(f"{path} exists already: choose another name, or remove it first")
 
 
+def read_text(path: PathLike) -> str:
+    """A user's text file: UTF-8, with or without a byte-order mark, with any line ends."""
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it again in that encoding") from None
+
+
 def cache_folder(name: str) -> Path:
     """A folder in the user's cache, which `POLYPET_CACHE` moves. It is not created."""
     return Path(os.environ.get("POLYPET_CACHE") or platformdirs.user_cache_dir("polypet")) / name

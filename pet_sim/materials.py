@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pet_sim.errors import InputError, unknown
+from pet_sim.errors import InputError, chosen
 from pet_sim.units import ANNIHILATION_KEV
 
 DENSEST_G_CM3 = 23.0
@@ -88,9 +88,7 @@ def material(spec: MaterialLike) -> Material:
     if isinstance(spec, Material):
         return spec
     if isinstance(spec, str):
-        if spec.strip().lower() not in MATERIALS:
-            raise unknown("material", spec, MATERIALS)
-        return MATERIALS[spec.strip().lower()]
+        return MATERIALS[chosen("material", spec, MATERIALS)]
     match dict(spec):
         case {"name": str(name), "density_g_cm3": int() | float() as density, **rest}:
             match rest:

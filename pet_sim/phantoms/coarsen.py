@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from pet_sim.errors import require_positive
 from pet_sim.grid import Grid, vector
 from pet_sim.materials import VACUUM, Material
+from pet_sim.units import Vector
 
 DENSITY_STEPS = 16
 """A mixed voxel's density is a multiple of 1/16 of its main material's."""
 
 
 def material_grid(
-    labels: Grid, materials: Sequence[Material], voxel_mm: float
+    labels: Grid, materials: Sequence[Material], voxel_mm: float | Vector
 ) -> tuple[Grid, tuple[Material, ...]]:
     """A phantom's `labels` and `materials`, from labels that index `materials` in any way.
 
@@ -51,7 +52,9 @@ def material_grid(
     return grid.cropped() or grid, palette
 
 
-def averaged(grid: Grid, voxel_mm: float, lookup: NDArray[np.float32] | None = None) -> Grid:
+def averaged(
+    grid: Grid, voxel_mm: float | Vector, lookup: NDArray[np.float32] | None = None
+) -> Grid:
     """Means over blocks of at most `voxel_mm`, of the values or else of `lookup[values]`."""
     coarse, (fz, fy, fx) = _blocks(grid, voxel_mm)
     means = np.zeros(coarse.values.shape, np.float32)
@@ -64,11 +67,11 @@ def averaged(grid: Grid, voxel_mm: float, lookup: NDArray[np.float32] | None = N
     return coarse.with_values(means / (fx * fy * fz))
 
 
-def _blocks(grid: Grid, voxel_mm: float) -> tuple[Grid, list[int]]:
+def _blocks(grid: Grid, voxel_mm: float | Vector) -> tuple[Grid, list[int]]:
     """The coarse grid, from the same corner, and [z, y, x] how many voxels make one of its."""
-    require_positive(voxel_mm=voxel_mm)
+    require_positive(voxel_mm=min(vector(voxel_mm)))
     shape = np.array(grid.values.shape)
-    factors = np.clip(np.floor(voxel_mm / np.array(grid.spacing_mm[::-1]) + 1e-6), 1, shape)
+    factors = np.clip(np.floor(np.divide(voxel_mm, grid.spacing_mm)[::-1] + 1e-6), 1, shape)
     spacing = factors[::-1] * grid.spacing_mm
     empty = np.broadcast_to(0, tuple(np.ceil(shape / factors).astype(int)))
     return Grid(empty, vector(spacing), vector(grid.low_mm + spacing / 2)), factors.astype(

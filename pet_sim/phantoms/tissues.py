@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pet_sim.errors import InputError, require_non_negative, require_positive, unknown
+from pet_sim.errors import InputError, chosen, require_non_negative, require_positive, unknown
 from pet_sim.grid import Grid
 from pet_sim.materials import MATERIALS
 from pet_sim.phantoms.coarsen import averaged, material_grid
@@ -66,8 +66,7 @@ class HeadOptions:
     def __post_init__(self) -> None:
         for name in self.uptake.keys() - LABEL_OF.keys():
             raise unknown("tissue", name, LABEL_OF)
-        if self.mapping not in ("uptake", "linear"):
-            raise unknown("mapping", self.mapping, ("uptake", "linear"))
+        object.__setattr__(self, "mapping", chosen("mapping", self.mapping, ("uptake", "linear")))
         if self.mapping == "linear" and self.uptake:
             raise InputError("uptake has no effect with mapping = 'linear': give one or the other")
         require_non_negative(psf_fwhm_mm=self.psf_fwhm_mm, **self.uptake)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
-from pet_sim.errors import InputError, require_non_negative, require_positive, unknown
+from pet_sim.errors import InputError, chosen, require_non_negative, require_positive
 
 Readout = Literal["crystal", "block", "module"]
 Positioning = Literal["winner", "centroid"]
@@ -55,8 +55,8 @@ class Digitiser:
             ("positioning", Positioning),
             ("multiples", Multiples),
         ):
-            if getattr(self, name) not in get_args(choices):
-                raise unknown(f"digitiser.{name}", getattr(self, name), get_args(choices))
+            choice = chosen(f"digitiser.{name}", getattr(self, name), get_args(choices))
+            object.__setattr__(self, name, choice)
         numbers = {
             f"digitiser.{name}": value
             for name, value in asdict(self).items()

@@ -10,7 +10,7 @@ from typing import Any
 
 from pet_sim.acquisition import Acquisition
 from pet_sim.errors import InputError
-from pet_sim.events import Table, concatenate
+from pet_sim.events import Table, concatenate, length, take
 from pet_sim.files import PathLike
 from pet_sim.grid import Grid
 from pet_sim.phantoms.phantom import Regions, Sphere
@@ -44,6 +44,10 @@ class Run:
     @property
     def study(self) -> dict[str, Any]:
         return self.manifest.study
+
+    @property
+    def report_path(self) -> Path:
+        return self.path / "report.html"
 
     @cached_property
     def scanner(self) -> Scanner | None:
@@ -119,9 +123,20 @@ class Run:
         for number in sorted(self.manifest.shards):
             yield decode(self.content(table, number), columns)
 
-    def read(self, table: str = "coincidences", columns: Sequence[str] | None = None) -> Table:
-        """A whole table in memory. `batches` streams it."""
-        return concatenate(list(self.batches(table, columns)))
+    def read(
+        self,
+        table: str = "coincidences",
+        columns: Sequence[str] | None = None,
+        most: int | None = None,
+    ) -> Table:
+        """A whole table in memory, or its first `most` rows. `batches` streams it."""
+        parts, rows = [], 0
+        for batch in self.batches(table, columns):
+            parts.append(batch)
+            rows += length(batch)
+            if most is not None and rows >= most:
+                break
+        return take(concatenate(parts), slice(most))
 
 
 def open_run(run: Run | PathLike) -> Run:

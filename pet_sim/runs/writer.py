@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -41,6 +41,12 @@ class RunWriter:
         self.manifest.shards[shard.number] = shard.record()
         if time.monotonic() >= self._next_save:
             self.save()
+
+    def copy_maps(self, source: Run, names: Iterable[str]) -> None:
+        for name in names:
+            if map_path(source.path, name).exists():
+                with atomic(map_path(self.path, name)) as scratch:
+                    shutil.copyfile(map_path(source.path, name), scratch)
 
     def save(self) -> None:
         start = time.monotonic()
@@ -92,6 +98,11 @@ def _resumed(path: Path, study: dict[str, Any]) -> Manifest:
     if not (path / FILE_NAME).exists():
         return Manifest(study, package_versions())
     manifest = Manifest.read(path)
+    if not manifest.shards:
+        # An attempt that never got a shard has nothing to lose but its maps.
+        for name in MAPS:
+            map_path(path, name).unlink(missing_ok=True)
+        return Manifest(study, package_versions())
     if difference := _difference(manifest.study, study):
         raise InputError(f"{path} holds a different study ({difference}): choose another folder")
     for scratch in [*path.glob(f"{SCRATCH_PREFIX}*"), *path.glob(f"*/{SCRATCH_PREFIX}*")]:
@@ -134,10 +145,7 @@ def with_columns(
     `correction` becomes the study's table of that name, and must tell one correction from another.
     """
     with writing(out, run.study | {"correction": correction}) as writer:
-        for name in MAPS:
-            if map_path(run.path, name).exists():
-                with atomic(map_path(writer.path, name)) as scratch:
-                    shutil.copyfile(map_path(run.path, name), scratch)
+        writer.copy_maps(run, MAPS)
         for number in sorted(run.manifest.shards.keys() - writer.manifest.shards.keys()):
             files = {table: run.content(table, number) for table in run.tables if table != "hits"}
             batch = decode(files["coincidences"])

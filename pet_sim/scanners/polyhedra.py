@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pet_sim import materials
-from pet_sim.errors import InputError, require_non_negative, require_positive, unknown
+from pet_sim.errors import InputError, chosen, require_non_negative, require_positive
 from pet_sim.scanners.module import Module
 from pet_sim.scanners.scanner import Scanner, refuse_too_many
 from pet_sim.units import Vector
@@ -74,8 +74,7 @@ def polyhedral(
 
 
 def _vertices(solid: str) -> NDArray[np.float64]:
-    if solid not in SOLIDS:
-        raise unknown("solid", solid, SOLIDS)
+    solid = chosen("solid", solid, SOLIDS)
     cyclic = [(0, 1, 2), (1, 2, 0), (2, 0, 1)]
     orders = cyclic if solid in _ICOSAHEDRAL else list(itertools.permutations(range(3)))
     seeds = np.array((_OCTAHEDRAL | _ICOSAHEDRAL)[solid], float)

@@ -67,6 +67,12 @@ class Scanner:
         return self.crystals.sizes_mm
 
     @cached_property
+    def strip_axes(self) -> NDArray[np.float64]:
+        """(N, 3): the direction of the longer side of each crystal's front."""
+        along_rows = self.sizes_mm[:, [1]] >= self.sizes_mm[:, [0]]
+        return np.where(along_rows, self.rotations[:, :, 1], self.rotations[:, :, 0])
+
+    @cached_property
     def module_of(self) -> NDArray[np.int32]:
         """(N,): each crystal's module."""
         counts = [len(module.indices) for module in self.modules]

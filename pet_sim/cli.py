@@ -1,0 +1,193 @@
+"""The `pet-sim` command. Each subcommand parses, calls one public function and prints."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import pet_sim as ps
+from pet_sim.console import JsonFlag, OverwriteFlag, application, emit, launch
+from pet_sim.errors import unknown
+
+app = application("Simulate PET scanners, and bring list-mode data in and out.")
+
+StudyFile = Annotated[Path | None, Argument(metavar="[STUDY.toml]", help="A study file.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
+NewRun = Annotated[Path, Option("--out", metavar="RUN", help="The new run's folder.")]
+ScannerName = Annotated[str | None, Option("--scanner", help="A preset or a TOML file.")]
+PhantomName = Annotated[
+    str | None, Option("--phantom", help="A preset, a TOML or a BrainWeb file.")
+]
+Decays = Annotated[float | None, Option(metavar="N", help="How many decays, such as 2e6.")]
+Activity = Annotated[float | None, Option(help="At the start. By default the phantom's, or 40.")]
+EngineName = Annotated[str | None, Option("--engine", help="gate (the default) or jax.")]
+Seed = Annotated[int | None, Option(help="By default 1.")]
+Workers = Annotated[int | None, Option(help="Local workers; 0 works in this process.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="An existing Dask scheduler.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="TABLE.KEY=VALUE", help="Override one key.")
+]
+
+
+@app.command()
+def run(
+    out: NewRun,
+    study: StudyFile = None,
+    scanner: ScannerName = None,
+    phantom: PhantomName = None,
+    decays: Decays = None,
+    duration_s: Annotated[float | None, Option(help="In place of --decays.")] = None,
+    activity_mbq: Activity = None,
+    engine: EngineName = None,
+    seed: Seed = None,
+    shards: Annotated[
+        int | None, Option(help="Time slices. By default it suits the decays.")
+    ] = None,
+    keep_hits: Annotated[bool, Option("--keep-hits", help="Store them for `digitise`.")] = False,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    settings: Settings = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Simulate a study, or finish one that was interrupted."""
+    loaded = _study(
+        study,
+        scanner,
+        phantom,
+        settings,
+        acquisition={"decays": decays, "duration_s": duration_s, "activity_mbq": activity_mbq},
+        run={"engine": engine, "seed": seed, "shards": shards, "keep_hits": keep_hits or None},
+    )
+    with _cluster(scheduler, workers) as cluster:
+        _emit_summary(ps.simulate_many({out: loaded}, **cluster)[out], as_json)
+
+
+@app.command()
+def summary(run: RunFolder, as_json: JsonFlag = False) -> None:
+    """Print a run's figures."""
+    _emit_summary(ps.open_run(run), as_json)
+
+
+@app.command()
+def digitise(
+    run: RunFolder,
+    out: NewRun,
+    activity_mbq: Annotated[float | None, Option(help="By default the run's.")] = None,
+    settings: Settings = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Read a run's stored hits out again, at another activity or with other electronics."""
+    clock = {"activity_mbq": float, "half_life_s": float}
+    changes = _readout_settings(settings, clock)
+    _emit_summary(ps.digitise(run, out=out, **{"activity_mbq": activity_mbq} | changes), as_json)
+
+
+@app.command()
+def show(
+    out: Annotated[Path, Option(metavar="FILE.png", help="The picture.")],
+    study: StudyFile = None,
+    scanner: ScannerName = None,
+    phantom: PhantomName = None,
+    settings: Settings = None,
+    overwrite: OverwriteFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw a scanner, a phantom, or both. With neither it draws the default pair."""
+    from pet_sim.studies.loading import study_tables
+    from pet_sim.studies.presets import phantom_of, scanner_of
+
+    tables = study_tables(study, *_changes(scanner, phantom, settings))
+    wanted = {name for name in ("scanner", "phantom") if tables.get(name)} or {"scanner", "phantom"}
+    built = scanner_of(tables) if "scanner" in wanted else None
+    ps.show(
+        built, phantom_of(tables) if "phantom" in wanted else None, out=out, overwrite=overwrite
+    )
+    emit({"picture": str(out)} | ({"crystals": len(built)} if built else {}), as_json)
+
+
+@app.command()
+def validate(
+    out: Annotated[Path, Option(metavar="DIR", help="A folder for both runs and the comparison.")],
+    study: StudyFile = None,
+    scanner: ScannerName = None,
+    phantom: PhantomName = None,
+    decays: Decays = None,
+    activity_mbq: Activity = None,
+    seed: Seed = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    settings: Settings = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a study on both engines, and give each figure's difference in sigma."""
+    acquisition = {"decays": decays, "activity_mbq": activity_mbq}
+    loaded = _study(study, scanner, phantom, settings, acquisition=acquisition, run={"seed": seed})
+    with _cluster(scheduler, workers) as cluster:
+        result = ps.validate(loaded, out, **cluster)
+    emit(result.to_table(), as_json, result.rows())
+
+
+@app.command()
+def prefetch(
+    out: Annotated[Path | None, Option(metavar="FOLDER", help="By default the cache.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Fetch Geant4's data sets now, for workers that have no network."""
+    from pet_sim.gate import datasets
+
+    emit({path.name: str(path) for path in datasets.prefetch(out)}, as_json)
+
+
+def _changes(
+    scanner: str | None, phantom: str | None, settings: list[str] | None, **flags: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """The flags that were given as tables, and then the `--set` ones, which win."""
+    from pet_sim.studies.tables import parsed_settings
+
+    flags |= {"scanner": {"preset": scanner}, "phantom": {"preset": phantom}}
+    given = {
+        name: {key: value for key, value in table.items() if value is not None}
+        for name, table in flags.items()
+    }
+    return [given, parsed_settings(settings or ())]
+
+
+def _study(path: Path | None, *arguments: Any, **flags: dict[str, Any]) -> "ps.Study":
+    return ps.load_study(path, *_changes(*arguments, **flags))
+
+
+def _readout_settings(settings: list[str] | None, acquisition: dict[str, Any]) -> dict[str, Any]:
+    """Checked `--set` keys of the digitiser, and those of the acquisition with a type given."""
+    from pet_sim.studies.presets import digitiser_settings
+    from pet_sim.studies.tables import checked, parsed_settings
+
+    tables = parsed_settings(settings or ())
+    for name in tables.keys() - {"digitiser", "acquisition"}:
+        raise unknown(
+            "table for hits that are already simulated:", name, ("digitiser", "acquisition")
+        )
+    return digitiser_settings(tables) | checked(
+        tables.get("acquisition", {}), acquisition, "acquisition"
+    )
+
+
+@contextmanager
+def _cluster(scheduler: str | None, workers: int | None) -> Iterator[dict[str, Any]]:
+    """The `client` or `workers` argument of a function that simulates."""
+    if scheduler is None:
+        yield {"workers": workers}
+        return
+    with ps.connect(scheduler, workers) as client:
+        yield {"client": client}
+
+
+def _emit_summary(run: "ps.Run", as_json: bool) -> None:
+    figures = run.summary().to_table()
+    report = {"report": str(run.report_path)} if run.report_path.exists() else {}
+    emit(figures, as_json, figures | report)
+
+
+def main() -> None:
+    launch(app)

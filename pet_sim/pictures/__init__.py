@@ -1,0 +1,1 @@
+"""Pictures of scanners, phantoms and runs."""

@@ -1,0 +1,56 @@
+"""A scanner and a phantom at a glance, before anything is simulated."""
+
+import numpy as np
+from matplotlib.figure import Figure, SubFigure
+
+from pet_sim.files import PathLike, refuse_existing
+from pet_sim.grid import Grid
+from pet_sim.phantoms.phantom import Phantom, Sphere
+from pet_sim.pictures.figures import new_figure, save
+from pet_sim.pictures.scene import draw_scene
+from pet_sim.pictures.slices import centre_of_mass_mm, draw_slices
+from pet_sim.scanners.scanner import Scanner
+
+
+def show(
+    scanner: Scanner | None = None,
+    phantom: Phantom | None = None,
+    *,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+) -> Figure:
+    """A picture of either or both, which is also saved if `out` is given."""
+    if out is not None:
+        refuse_existing(out, overwrite=overwrite)
+    if phantom is None:
+        figure = new_figure(12, 6.5)
+        for axes, elevation_deg in zip(figure.subplots(1, 2), (20, -55), strict=True):
+            draw_scene(axes, scanner, elevation_deg=elevation_deg)
+    else:
+        figure = new_figure(16, 7)
+        left, right = figure.subfigures(1, 2, width_ratios=(2, 3))
+        attenuation = phantom.attenuation()
+        draw_scene(left.subplots(), scanner, attenuation, phantom.activity)
+        draw_maps(right, phantom.activity, attenuation, phantom.spheres, "relative activity")
+    titles = [f"{scanner.name}: {len(scanner):,} crystals"] if scanner else []
+    figure.suptitle(", with ".join(titles + ([phantom.name] if phantom else [])), parse_math=False)
+    if out is not None:
+        save(figure, out)
+    return figure
+
+
+def draw_maps(
+    figure: Figure | SubFigure,
+    activity: Grid,
+    attenuation: Grid,
+    spheres: tuple[Sphere, ...],
+    label: str,
+) -> None:
+    """Slices through the first sphere, or else near the middle of the activity."""
+    through_mm = np.array(spheres[0].centre_mm if spheres else centre_of_mass_mm(activity))
+    if not spheres:
+        # The midline of a head or a body shows least.
+        through_mm[0] += 0.07 * activity.size_mm[0]
+    upper, lower = figure.subplots(2, 3)
+    draw_slices(upper, activity, through_mm, label, "inferno")
+    draw_slices(lower, attenuation, through_mm, "attenuation (1/mm)", "bone")

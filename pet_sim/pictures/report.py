@@ -1,0 +1,83 @@
+"""`report.html`: a run's figures and plots on one self-contained page."""
+
+from pathlib import Path
+from typing import Any
+
+from pet_sim.console import format_value
+from pet_sim.pictures.figures import new_figure
+from pet_sim.pictures.overview import draw_maps
+from pet_sim.pictures.page import Block, Section, write_page
+from pet_sim.pictures.scene import draw_scene
+from pet_sim.pictures.spectra import spectra_figure
+from pet_sim.runs.reader import Run
+
+_MEANINGS = {
+    "decays": "annihilations",
+    "singles": "after dead time and the energy window",
+    "prompts": "coincidences of all classes",
+    "delayeds": "pairs in the delayed window, an estimate of the randoms",
+    "true": "T",
+    "phantom_scatter": "a photon scattered in the phantom; part of S",
+    "detector_scatter": "a photon came from another readout unit; part of S",
+    "random": "R, from two decays",
+    "duration_s": "seconds",
+    "sensitivity": "T a decay",
+    "scatter_fraction": "S/(T + S)",
+    "random_fraction": "R/(T + R)",
+    "necr_cps": "T²/(T + S + R) a second",
+}
+
+
+def write_report(run: Run) -> Path:
+    """Write the run's report unless it has one, and return its path."""
+    if run.report_path.exists():
+        return run.report_path
+    summary = run.summary()
+    sigma = summary.uncertainties()
+    rows = [
+        [
+            name.replace("_", " "),
+            format_value(value),
+            f"± {_rounded(sigma[name])}" if name in sigma else "",
+            _MEANINGS[name],
+        ]
+        for name, value in summary.to_table().items()
+    ]
+    blocks = [Block("Figures", columns=["figure", "value", "one sigma", "meaning"], rows=rows)]
+    if run.scanner or run.activity:
+        scene = new_figure(8, 7)
+        draw_scene(scene.subplots(), run.scanner, run.attenuation, run.activity)
+        blocks.append(
+            Block(
+                "Scanner",
+                "The modules nearest the viewer are left out." if run.activity else "",
+                image=scene,
+            )
+        )
+    if run.activity and run.attenuation:
+        maps = new_figure(11, 7)
+        draw_maps(maps, run.activity, run.attenuation, run.spheres, "activity at the start (Bq/mL)")
+        blocks.append(Block("Activity and attenuation", image=maps))
+    if spectra := spectra_figure(run):
+        blocks.append(Block("Spectra of the prompts", image=spectra))
+    blocks.append(Block("Study", columns=["setting", "value"], rows=_settings(run)))
+    names = (run.study.get(table, {}).get("name") for table in ("phantom", "scanner"))
+    title = " in ".join(filter(None, names)) or "An imported run"
+    write_page(run.report_path, title, [Section("", blocks)])
+    return run.report_path
+
+
+def _rounded(sigma: float) -> str:
+    return format_value(round(sigma) if sigma >= 10 else float(f"{sigma:.2g}"))
+
+
+def _settings(run: Run) -> list[list[Any]]:
+    tables = {name: run.study.get(name, {}) for name in ("acquisition", "digitiser", "run")}
+    tables["phantom"] = run.study.get("phantom", {}).get("recipe", {})
+    tables["version"] = run.manifest.versions
+    return [
+        [f"{name}.{key}", value]
+        for name, table in tables.items()
+        for key, value in table.items()
+        if value != {}
+    ]

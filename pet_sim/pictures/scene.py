@@ -1,0 +1,145 @@
+"""A scanner in three dimensions, cut open, with the phantom in it.
+
+An orthographic view painted from back to front, which needs no graphics library.
+"""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgb
+from numpy.typing import NDArray
+
+from pet_sim.grid import Grid
+from pet_sim.phantoms.coarsen import averaged
+from pet_sim.scanners.boxes import Boxes
+from pet_sim.scanners.scanner import Scanner
+
+_CRYSTAL_COLOURS = ("#7fb2d9", "#9fd6b4", "#d9b67f", "#c6a3d9")
+_SKIN = "#e8b89a"
+_SOURCE = "#e03020"
+_MOST_DRAWN_CRYSTALS = 40_000
+_CELLS_ACROSS = 90
+# The corners of a box's six faces, as `Boxes.corners_mm` numbers them: -x, +x, -y, +y, -z, +z.
+_FACES = np.array(
+    [[0, 1, 3, 2], [4, 5, 7, 6], [0, 1, 5, 4], [2, 3, 7, 6], [0, 2, 6, 4], [1, 3, 7, 5]]
+)
+
+Patches = tuple[NDArray[Any], NDArray[Any], NDArray[Any]]
+"""(K, 4, 3) corners, (K, 3) colours, and (K,) widths of their outlines."""
+
+
+def draw_scene(
+    axes: Axes,
+    scanner: Scanner | None,
+    matter: Grid | None = None,
+    activity: Grid | None = None,
+    azimuth_deg: float = 55,
+    elevation_deg: float = 20,
+) -> None:
+    """`matter` is any map that is zero outside the phantom. Without it the `activity` is drawn."""
+    azimuth, elevation = np.radians([azimuth_deg, elevation_deg])
+    towards = np.append(
+        np.cos(elevation) * np.array([np.cos(azimuth), np.sin(azimuth)]), np.sin(elevation)
+    )
+    right = np.array([-np.sin(azimuth), np.cos(azimuth), 0])
+    view = np.stack([right, np.cross(towards, right), towards])
+
+    parts = [_crystals(scanner, view, cut_open=activity is not None)] if scanner else []
+    if matter is not None and matter.values.any():
+        parts.append(_surface(matter, view, _SKIN))
+    elif activity is not None:
+        parts.append(_surface(activity, view, _SOURCE, outline=2.0))
+    corners, colours, outlines = (np.concatenate(each) for each in zip(*parts, strict=True))
+    projected = corners @ view.T
+    order = np.argsort(projected[..., 2].mean(axis=1))
+    edges = np.where(outlines[:, None] < 0.3, 0.6 * colours, colours)
+    patches = PolyCollection(
+        projected[order, :, :2],
+        facecolors=colours[order],
+        edgecolors=edges[order],
+        linewidths=outlines[order],
+    )
+    axes.add_collection(patches)
+    axes.autoscale_view()
+    axes.set_aspect("equal")
+    axes.set_axis_off()
+    for name, (across, up) in zip("xyz", 28 * view[:2].T, strict=True):
+        axes.annotate(
+            name,
+            (0.03, 0.06),
+            (across, up),
+            "axes fraction",
+            "offset points",
+            {"arrowstyle": "<-", "shrinkB": 0},
+            ha="center",
+            va="center",
+        )
+
+
+def _crystals(scanner: Scanner, view: NDArray[Any], cut_open: bool) -> Patches:
+    """The faces that look at the viewer, less the modules that would hide the phantom."""
+    boxes, module = scanner.crystals, scanner.module_of
+    if len(scanner) > _MOST_DRAWN_CRYSTALS:
+        boxes, module = scanner.rectangles
+    materials = list(dict.fromkeys(each.material for each in scanner.modules))
+    palette = np.array([to_rgb(colour) for colour in _CRYSTAL_COLOURS])
+    colours = palette[[materials.index(each.material) % len(palette) for each in scanner.modules]]
+    facing = np.array([each.rotation[:, 2] @ view[2] for each in scanner.modules])
+    shown = (facing[module] < 0.3) | (not cut_open) | (len(scanner.modules) <= 2)
+    corners, normals, box = _front_faces(boxes[shown], view)
+    # Faces in the gaps between neighbours are all but hidden; painted, they would show through.
+    exposed = _exposed(boxes[shown], corners, normals)
+    corners, normals, box = corners[exposed], normals[exposed], box[exposed]
+    shaded = colours[module[shown][box]] * _light(normals, view)
+    return corners, shaded, np.full(len(corners), 0.2)
+
+
+def _front_faces(boxes: Boxes, view: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """Corners, normals and box of each face that looks at the viewer."""
+    normals = boxes.rotations.transpose(0, 2, 1).repeat(2, axis=1) * np.tile([-1, 1], 3)[:, None]
+    box, face = np.nonzero(normals @ view[2] > 0)
+    return boxes.corners_mm()[box[:, None], _FACES[face]], normals[box, face], box
+
+
+def _exposed(boxes: Boxes, corners: NDArray[Any], normals: NDArray[Any]) -> NDArray[np.bool_]:
+    from scipy.spatial import KDTree
+
+    opposite = boxes.corners_mm()[:, _FACES].mean(axis=2).reshape(-1, 3)
+    near = KDTree(opposite).query_ball_point(
+        corners.mean(axis=1) + 0.5 * normals, 0.75, return_length=True
+    )
+    return near < 2
+
+
+def _surface(grid: Grid, view: NDArray[Any], colour: str, outline: float = 0.4) -> Patches:
+    """The outer faces of the voxels, lit as the smooth surface that they stand for."""
+    from scipy import ndimage
+
+    cell_mm = grid.size_mm.max() / _CELLS_ACROSS
+    coarse = averaged(
+        grid.with_values(np.minimum(grid.values, np.median(grid.values[grid.values > 0]))), cell_mm
+    )
+    # Long voxels are cut up, so that each face has one place in the order of painting.
+    pieces = np.maximum(np.round(np.array(coarse.spacing_mm) / cell_mm), 1).astype(int)
+    values = np.pad(np.kron(coarse.values, np.ones(pieces[::-1], np.float32)), 2)
+    spacing = coarse.spacing_mm / pieces
+    solid = values > 0.15 * values.max()
+    cells = np.argwhere(solid & ~ndimage.binary_erosion(solid))
+    centres = coarse.low_mm + (cells[:, ::-1] - 1.5) * spacing
+    boxes = Boxes(
+        centres, np.broadcast_to(np.eye(3), (len(cells), 3, 3)), np.tile(spacing, (len(cells), 1))
+    )
+    corners, _, box = _front_faces(boxes, view)
+    slopes = np.gradient(ndimage.gaussian_filter(values, 1.2), *spacing[::-1])
+    normals = -np.stack([slope[tuple(cells.T)] for slope in slopes[::-1]], axis=1)[box]
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
+    seen = normals @ view[2] > -0.3
+    shaded = np.array(to_rgb(colour)) * _light(normals[seen], view)
+    return corners[seen], shaded, np.full(len(shaded), outline)
+
+
+def _light(normals: NDArray[Any], view: NDArray[Any]) -> NDArray[Any]:
+    lamp = np.array([-0.45, 0.45, 0.77]) @ view
+    return 0.45 + 0.55 * np.clip(normals @ lamp, 0, 1)[:, None]

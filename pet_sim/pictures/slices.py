@@ -1,0 +1,49 @@
+"""Three slices through a grid, in the scanner's coordinates."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from pet_sim.grid import Grid
+
+# The axes across and up each slice.
+_PLANES = ((0, 1), (0, 2), (1, 2))
+_MOST_ELONGATED = 10
+
+
+def centre_of_mass_mm(grid: Grid) -> list[float]:
+    total = grid.values.sum(dtype=float)
+    profiles = (grid.values.sum(axis=others, dtype=float) for others in ((0, 1), (0, 2), (1, 2)))
+    return [
+        float(p @ c.ravel() / total) for p, c in zip(profiles, grid.coordinates_mm(), strict=True)
+    ]
+
+
+def draw_slices(
+    row: Sequence[Axes], grid: Grid, through_mm: ArrayLike, label: str, colours: str
+) -> None:
+    """Transverse, coronal and sagittal slices on one scale, with its bar."""
+    index = np.floor((through_mm - grid.low_mm) / grid.spacing_mm).astype(int)
+    index = index.clip(0, np.array(grid.values.shape[::-1]) - 1)
+    low, high = grid.low_mm, grid.low_mm + grid.size_mm
+    filled = grid.values[grid.values > 0]
+    top = float(np.quantile(filled[:: len(filled) // 100_000 + 1], 0.9999)) if len(filled) else 1.0
+    for axes, (across, up) in zip(row, _PLANES, strict=True):
+        normal = 3 - across - up
+        extent = (low[across], high[across], low[up], high[up])
+        stretched = grid.size_mm[up] > _MOST_ELONGATED * grid.size_mm[across]
+        image = axes.imshow(
+            grid.values.take(index[normal], axis=2 - normal),
+            colours,
+            vmin=0,
+            vmax=top,
+            origin="lower",
+            extent=extent,
+            aspect="auto" if stretched else "equal",
+        )
+        at_mm = low[normal] + (index[normal] + 0.5) * grid.spacing_mm[normal]
+        axes.set_title(f"{'xyz'[normal]} = {round(at_mm)} mm", fontsize=10)
+        axes.set(xlabel=f"{'xyz'[across]} (mm)", ylabel=f"{'xyz'[up]} (mm)")
+    row[0].figure.colorbar(image, ax=list(row), label=label, shrink=0.8)

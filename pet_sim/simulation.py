@@ -1,0 +1,126 @@
+"""From studies to finished runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pet_sim import dispatch
+from pet_sim.cluster import connect
+from pet_sim.console import progress
+from pet_sim.errors import InputError
+from pet_sim.files import PathLike
+from pet_sim.phantoms.bricks import bricks
+from pet_sim.phantoms.phantom import Phantom
+from pet_sim.runs.reader import Run, map_path
+from pet_sim.runs.writer import RunWriter, writing
+from pet_sim.scanners.scanner import Scanner
+from pet_sim.study import Study
+from pet_sim.units import BQ_PER_MBQ
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Out = TypeVar("Out", bound=PathLike)
+
+
+def simulate(
+    scanner: Scanner,
+    phantom: Phantom,
+    *,
+    out: PathLike,
+    client: Client | None = None,
+    workers: int | None = None,
+    report: bool = True,
+    **settings: Any,
+) -> Run:
+    """Simulate into the folder `out`, or finish what an earlier call left there.
+
+    `settings` are those of `Study.of`: `activity_mbq`, `decays` or `duration_s`, `engine`, `seed`
+    and so on. The shards go to `client`, or else to a local cluster of `workers`; with
+    `workers=0` they run in this process. The events are the same in every case.
+    """
+    study = Study.of(scanner, phantom, **settings)
+    return simulate_many({out: study}, client=client, workers=workers, report=report)[out]
+
+
+def simulate_many(
+    studies: Mapping[Out, Study],
+    *,
+    client: Client | None = None,
+    workers: int | None = None,
+    report: bool = True,
+) -> dict[Out, Run]:
+    """`simulate` for several studies, each keyed by its folder, as one batch of shards."""
+    if client is not None and workers is not None:
+        raise InputError("both client and workers are given: a client's cluster has its own")
+    for study in studies.values():
+        bricks(study.scanner.checked(), study.phantom)
+    with ExitStack() as stack:
+        writers = {
+            str(out): stack.enter_context(writing(out, study.to_tables()))
+            for out, study in studies.items()
+        }
+        unfinished = {
+            str(out): study
+            for out, study in studies.items()
+            if not writers[str(out)].manifest.complete
+        }
+        if unfinished:
+            _fill(unfinished, writers, client, workers)
+    runs = {out: Run(out) for out in studies}
+    if report:
+        from pet_sim.pictures.report import write_report
+
+        for run in runs.values():
+            write_report(run)
+    return runs
+
+
+def _fill(
+    studies: Mapping[str, Study],
+    writers: Mapping[str, RunWriter],
+    client: Client | None,
+    workers: int | None,
+) -> None:
+    """Simulate the missing shards, and finish each run when its last one is in."""
+    shards = {out: study.shard_count for out, study in studies.items()}
+    missing = {out: shards[out] - len(writers[out].manifest.shards) for out in studies}
+    jobs = (
+        dispatch.Job(out, study, number, shards[out])
+        for out, study in studies.items()
+        for number in range(shards[out])
+        if number not in writers[out].manifest.shards
+    )
+    for out in [out for out in studies if not missing[out]]:
+        _finish(writers[out], studies[out])
+    if not any(missing.values()):
+        return
+    with ExitStack() as stack:
+        if client is None and workers != 0:
+            engine = min(study.engine for study in studies.values())
+            cluster = connect(workers=workers, engine=engine, at_most=sum(missing.values()))
+            client = stack.enter_context(cluster)
+        decays = sum(study.decays * missing[out] / shards[out] for out, study in studies.items())
+        advance = stack.enter_context(progress(f"Simulating {decays:,.0f} decays", decays))
+        results = (
+            dispatch.on_cluster(client, jobs, advance)
+            if client
+            else dispatch.in_this_process(jobs, advance)
+        )
+        for job, shard in stack.enter_context(closing(results)):
+            writers[job.run].add(shard)
+            missing[job.run] -= 1
+            if not missing[job.run]:
+                _finish(writers[job.run], job.study)
+
+
+def _finish(writer: RunWriter, study: Study) -> None:
+    phantom = study.phantom
+    total_bq = study.acquisition.activity_mbq * BQ_PER_MBQ
+    phantom.concentration(total_bq).write(map_path(writer.path, "activity"), "Bq/mL")
+    phantom.attenuation().write(map_path(writer.path, "attenuation"), "1/mm at 511 keV")
+    if phantom.regions:
+        phantom.regions.labels.write(map_path(writer.path, "regions"))
+    writer.finish()

@@ -1,0 +1,1 @@
+"""Study files and presets: TOML tables, and the scanners, phantoms and studies they name."""

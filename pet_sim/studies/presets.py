@@ -1,0 +1,133 @@
+"""Scanners and phantoms from their tables, which may start from a preset or a user's file."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from pathlib import Path
+from typing import Any
+
+from pet_sim.errors import InputError, chosen, require_positive
+from pet_sim.files import PathLike
+from pet_sim.phantoms import brainweb_files, nema, procedural_body, procedural_head, shapes
+from pet_sim.phantoms.phantom import Phantom, Sphere
+from pet_sim.phantoms.tissues import HeadOptions
+from pet_sim.readout.settings import Digitiser
+from pet_sim.scanners import polyhedra, rings
+from pet_sim.scanners.module import Module
+from pet_sim.scanners.scanner import Scanner
+from pet_sim.studies.tables import Tables, called, checked, merged, parameter_types, read_tables
+from pet_sim.units import Vector
+
+_PRESETS = Path(__file__).parent.parent / "presets"
+_FOLDERS = {"scanner": _PRESETS / "geometries", "phantom": _PRESETS / "phantoms"}
+_DEEPEST = 16
+
+_SCANNER_BUILDERS: dict[str, Callable[..., Scanner]] = {
+    "polyhedral": polyhedra.polyhedral,
+    "ring": rings.ring,
+    "panels": rings.panels,
+}
+_SCANNER_CHANGES = {"name": str, "without": list[int], "rotate_deg": Vector, "move_mm": Vector}
+
+# After each builder come the dataclasses whose fields it takes as further options.
+_PHANTOM_BUILDERS: dict[str, tuple[Callable[..., Any], ...]] = {
+    "head": (procedural_head.head, HeadOptions),
+    "brainweb": (brainweb_files.brainweb, HeadOptions),
+    "body": (procedural_body.body,),
+    "nema-iec": (nema.nema_iec,),
+    "nema-scatter": (nema.nema_scatter,),
+    "nema-sensitivity": (nema.nema_sensitivity,),
+    "point": (shapes.point,),
+    "cylinder": (shapes.cylinder,),
+}
+_PHANTOM_CHANGES = {"name": str, "spheres": list[Tables], "move_mm": Vector, "activity_mbq": float}
+
+
+def preset_names(kind: str) -> list[str]:
+    """Of the kind "scanner" or "phantom"."""
+    return sorted(path.stem for path in _FOLDERS[kind].glob("*.toml"))
+
+
+def load_scanner(source: PathLike = "polyhedral", **changes: Any) -> Scanner:
+    """A preset by name, or a TOML file. `changes` override the keys of its `[scanner]` table."""
+    return scanner_of({"scanner": {"preset": str(source), **changes}})
+
+
+def load_phantom(source: PathLike = "head", **changes: Any) -> Phantom:
+    """A preset by name, a TOML file or a BrainWeb file. `changes` override its `[phantom]` keys."""
+    return phantom_of({"phantom": {"preset": str(source), **changes}})
+
+
+def scanner_of(tables: Mapping[str, Any], depth: int = 0) -> Scanner:
+    """The scanner of the tables `scanner` and `digitiser`."""
+    tables = _expanded(tables, "scanner", "polyhedral", ("builder", "parts", "modules"), depth)
+    table = dict(tables["scanner"])
+    changes = _popped(table, _SCANNER_CHANGES, "scanner")
+    if "builder" in table:
+        builder = chosen("scanner.builder", table.pop("builder"), _SCANNER_BUILDERS)
+        scanner = called(_SCANNER_BUILDERS[builder], table, "scanner")
+    else:
+        listed = checked(table, {"parts": list[Tables], "modules": list[Tables]}, "scanner")
+        parts = [scanner_of({"scanner": part}, depth + 1) for part in listed.get("parts", ())]
+        if "modules" in listed or not parts:
+            parts.append(Scanner(tuple(map(Module.from_table, listed.get("modules", ())))))
+        scanner = reduce(add, parts)
+    if "without" in changes:
+        scanner = scanner.without(changes["without"])
+    if "rotate_deg" in changes:
+        scanner = scanner.rotated(*changes["rotate_deg"])
+    if "move_mm" in changes:
+        scanner = scanner.moved(*changes["move_mm"])
+    scanner = replace(scanner, name=changes.get("name", scanner.name))
+    return scanner.with_digitiser(**digitiser_settings(tables)).checked()
+
+
+def digitiser_settings(tables: Mapping[str, Any]) -> Tables:
+    return checked(tables.get("digitiser", {}), parameter_types(Digitiser), "digitiser")
+
+
+def phantom_of(tables: Mapping[str, Any]) -> Phantom:
+    """The phantom of the table `phantom`."""
+    table = dict(_expanded(tables, "phantom", "head", ("builder",), 0)["phantom"])
+    changes = _popped(table, _PHANTOM_CHANGES, "phantom")
+    builder, *more = _PHANTOM_BUILDERS[
+        chosen("phantom.builder", table.pop("builder"), _PHANTOM_BUILDERS)
+    ]
+    phantom: Phantom = called(builder, table, "phantom", *more)
+    for each in changes.pop("spheres", ()):
+        sphere = called(Sphere, each, "phantom.spheres")
+        phantom = phantom.with_sphere(sphere.centre_mm, sphere.diameter_mm, sphere.ratio)
+    if "move_mm" in changes:
+        phantom = phantom.moved(*changes.pop("move_mm"))
+    require_positive(activity_mbq=changes.get("activity_mbq", 1))
+    return replace(phantom, **changes)
+
+
+def _popped(table: Tables, types: Mapping[str, Any], where: str) -> Tables:
+    return checked({key: table.pop(key) for key in types if key in table}, types, where)
+
+
+def _expanded(
+    tables: Mapping[str, Any], kind: str, default: str, roots: tuple[str, ...], depth: int
+) -> Tables:
+    """`tables` laid over those of their preset. A table with one of `roots` needs no preset."""
+    table = dict(tables.get(kind, {}))
+    if "preset" not in table and any(root in table for root in roots):
+        return dict(tables)
+    source = str(table.pop("preset", default))
+    if depth > _DEEPEST:
+        raise InputError(f"the {kind} {source} is built on itself: break the circle of presets")
+    if kind == "phantom" and source.lower().endswith(brainweb_files.SUFFIXES):
+        base = {"phantom": {"builder": "brainweb", "file": source}}
+    elif source.lower().endswith(".toml") or Path(source).is_file():
+        if not source.lower().endswith(".toml"):
+            raise InputError(
+                f"the {kind} {source} must be a preset or a .toml file that describes it"
+            )
+        base = read_tables(source)
+        if kind not in base:
+            raise InputError(f"{source} has no [{kind}] table")
+    else:
+        base = read_tables(_FOLDERS[kind] / f"{chosen(kind, source, preset_names(kind))}.toml")
+    return merged(_expanded(base, kind, default, roots, depth + 1), {**tables, kind: table})

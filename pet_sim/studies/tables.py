@@ -1,0 +1,118 @@
+"""TOML tables: reading them, overriding their keys, and handing them to a function as arguments."""
+
+import inspect
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from pet_sim.errors import InputError, unknown
+from pet_sim.files import PathLike, read_text
+
+Tables = dict[str, Any]
+Result = TypeVar("Result")
+
+TABLE_NAMES = ("scanner", "digitiser", "phantom", "acquisition", "run")
+_CASE_MATTERS = "mass_fractions"
+
+
+def read_tables(path: PathLike) -> Tables:
+    """A file's tables, with keys in lower case, and the files that it names made absolute."""
+    try:
+        tables = _tidied(tomllib.loads(read_text(path)), Path(path).parent)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    for name, table in tables.items():
+        if name not in TABLE_NAMES:
+            raise unknown(f"table in {path}:", name, TABLE_NAMES)
+        if not isinstance(table, dict):
+            raise InputError(f"{name} in {path} must be a table: write [{name}] above its keys")
+    return tables
+
+
+def _tidied(value: Any, folder: Path, key: str = "") -> Any:
+    if isinstance(value, list):
+        return [_tidied(each, folder, key) for each in value]
+    if isinstance(value, dict) and key != _CASE_MATTERS:
+        if len({name.lower() for name in value}) < len(value):
+            raise InputError(f"two of the keys {', '.join(value)} differ only in letter case")
+        return {name.lower(): _tidied(each, folder, name.lower()) for name, each in value.items()}
+    if isinstance(value, str) and (key.endswith("file") or (key == "preset" and "." in value)):
+        return str((folder / Path(value).expanduser()).absolute())
+    return value
+
+
+def parsed_settings(settings: Iterable[str]) -> Tables:
+    """Tables from `TABLE.KEY=VALUE` texts. A value that is not TOML is taken as a bare string."""
+    tables: Tables = {}
+    for setting in settings:
+        path, equals, text = setting.partition("=")
+        names = [name.strip().lower() for name in path.split(".")]
+        if not equals or len(names) < 2:
+            raise InputError(
+                f"--set {setting}: write TABLE.KEY=VALUE, as in digitiser.dead_time_ns=0"
+            )
+        if names[0] not in TABLE_NAMES:
+            raise unknown("table", names[0], TABLE_NAMES)
+        try:
+            value = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = text.strip()
+        for name in reversed(names):
+            value = {name: value}
+        tables = merged(tables, _tidied(value, Path()))
+    return tables
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Tables:
+    """`base` with `changes`, table within table. A material is replaced whole."""
+    result = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict) and key != "material"
+        result[key] = merged(base[key], value) if nested else value
+    return result
+
+
+def checked(table: Mapping[str, Any], types: Mapping[str, Any], where: str) -> Tables:
+    """`table` with each value converted to its key's type, or an error that names the key."""
+    from pydantic import TypeAdapter, ValidationError
+
+    result = {}
+    for key, value in table.items():
+        if key not in types:
+            raise unknown(f"key in [{where}]:", key, types)
+        # The function that takes a choice checks it, in any letter case.
+        wanted = str if get_origin(types[key]) is Literal else types[key]
+        try:
+            if isinstance(value, bool) and wanted is not bool and bool not in get_args(wanted):
+                raise InputError(f"{where}.{key} is {str(value).lower()}: it is not a yes or no")
+            result[key] = TypeAdapter(wanted).validate_python(value)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            detail = "it has too few entries" if problem["type"] == "missing" else problem["msg"]
+            raise InputError(
+                f"{where}.{key} is {value!r}: {detail[0].lower()}{detail[1:]}"
+            ) from None
+    return result
+
+
+def parameter_types(*functions: Callable[..., Any]) -> Tables:
+    """The named parameters of functions or dataclasses, with their annotations."""
+    return {
+        name: get_type_hints(function)[name]
+        for function in functions
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind is not parameter.VAR_KEYWORD
+    }
+
+
+def called(
+    function: Callable[..., Result], table: Mapping[str, Any], where: str, *more: Callable[..., Any]
+) -> Result:
+    """`function(**table)`. It may pass the parameters of `more` on through its `**options`."""
+    arguments = checked(table, parameter_types(function, *more), where)
+    try:
+        inspect.signature(function).bind(**arguments)
+    except TypeError as error:
+        raise InputError(f"[{where}] is {error}") from None
+    return function(**arguments)
