@@ -10,7 +10,7 @@ def enable_compilation_cache() -> None:
     """
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("jax")))
         # JAX's default of one second would pass over most of our kernels.
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -46,7 +46,7 @@ def track(
 
     Events are numbered from zero. A count above `sizes.hits` means that the rows are unusable.
     """
-    origin, point, pair = once(emit(scene, key, first + jnp.arange(sizes.decays)))
+    point, *pair = once(emit(scene, key, first + jnp.arange(sizes.decays)))
     direction = each_axis(lambda one, other: jnp.concatenate([one, other]), *pair)
 
     def born(number: Array) -> Photons:
@@ -87,7 +87,7 @@ def track(
     start = _Loop(born(lanes), lanes, 0 * lanes, jnp.int32(sizes.lanes), log, jnp.int32(0))
     # Each photon that ends takes one more place, so this counts the ended ones.
     end = jax.lax.while_loop(lambda loop: loop.taken - sizes.lanes < 2 * decays, advance, start)
-    return _columns(end.log, end.logged, origin), end.logged
+    return _columns(end.log, end.logged, point), end.logged
 
 
 def _ranks(flags: Array) -> tuple[Array, Array]:

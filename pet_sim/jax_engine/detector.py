@@ -6,6 +6,7 @@ crystal is a rounding.
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -147,7 +148,7 @@ def _neighbours(scanner: Scanner, grid: Grid) -> tuple[NDArray[Any], ...]:
     corner_mm, reach_mm = edge_mm * (np.sqrt(3) / 2 + 1e-3), edge_mm * _REACH_CELLS
     boxes, owner = scanner.rectangles
     bounds = np.searchsorted(owner, np.arange(len(scanner.modules) + 1))
-    found = [_near(boxes[a:b], grid, reach_mm) for a, b in zip(bounds, bounds[1:], strict=False)]
+    found = [_near(boxes[a:b], grid, reach_mm) for a, b in itertools.pairwise(bounds)]
     module = np.repeat(np.arange(len(found)), [len(cells) for cells, _ in found])
     cell, distance_mm = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(cell + distance_mm.astype(float) / (2 * reach_mm))

@@ -1,67 +1,74 @@
-"""The JAX engine, as `pet_sim.engines.Engine` describes one."""
+"""The JAX engine, as `pet_sim.engines.Engine` describes one. Only `prepare` imports JAX."""
 
+import itertools
 import math
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+import subprocess
+import sys
+from importlib.metadata import entry_points
+from importlib.util import find_spec
 from typing import Any
 
-import jax
-import numpy as np
-from numpy.random import SeedSequence
-
-from pet_sim.accelerator import enable_compilation_cache
 from pet_sim.acquisition import Emission
-from pet_sim.errors import InputError
-from pet_sim.events import HIT_COLUMNS, Table
-from pet_sim.jax_engine.batch import Sizes, track
-from pet_sim.jax_engine.scene import Scene, build_scene
+from pet_sim.engines import Transport
+from pet_sim.errors import InputError, SimulationError
 from pet_sim.phantoms.phantom import Phantom
 from pet_sim.scanners.scanner import Scanner
 
-CPU_SIZES = Sizes(lanes=1024, decays=2**17, hits=2**19)
-ACCELERATOR_SIZES = Sizes(lanes=2**18, decays=2**22, hits=2**24)
-DECAYS_A_SHARD = 5_000_000
-DECAYS_A_KEY = 2**29
+_SHARD_DECAYS, _MANY_SHARDS, _LONGEST_SHARD_DECAYS = 2_000_000, 500, 10_000_000
+_SHARE_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_ONE_THREAD = {"PJRT_NPROC": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def shard_count(decays: int) -> int:
-    return math.ceil(decays / DECAYS_A_SHARD) or 1
+    """Shards of a few seconds each, and longer ones only where there would be very many."""
+    short = min(math.ceil(decays / _SHARD_DECAYS), _MANY_SHARDS)
+    return max(short, math.ceil(decays / _LONGEST_SHARD_DECAYS), 1)
 
 
 def local_workers(wanted: int | None) -> list[dict[str, str]]:
-    return [{"PJRT_NPROC": "1"}] * (wanted or len(os.sched_getaffinity(0)))
+    """By default one worker a GPU, one for a TPU host, or else one a core."""
+    platform, devices = _devices()
+    if platform == "gpu":
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = visible.split(",")[:devices] if visible else map(str, range(devices))
+        shared_out = itertools.islice(itertools.cycle(names), wanted or devices)
+        return [{"CUDA_VISIBLE_DEVICES": name} | _SHARE_THE_GPU for name in shared_out]
+    if platform == "tpu":
+        # A TPU belongs to one process, so any further workers use their cores.
+        return [{}] + [_ONE_THREAD | {"JAX_PLATFORMS": "cpu"}] * ((wanted or 1) - 1)
+    from pet_sim.cluster import workers_that_fit
+
+    return [_ONE_THREAD] * (wanted or workers_that_fit())
 
 
-def prepare(scanner: Scanner, phantom: Phantom, emission: Emission, **options: Any) -> "Tracker":
+def prepare(scanner: Scanner, phantom: Phantom, emission: Emission, **options: Any) -> Transport:
+    from pet_sim.jax_engine.scene import build_scene
+    from pet_sim.jax_engine.tracker import Tracker
+
     if options:
-        raise InputError(f"the jax engine has no option {', '.join(options)}: leave it out")
-    enable_compilation_cache()
-    sizes = CPU_SIZES if jax.default_backend() == "cpu" else ACCELERATOR_SIZES
-    return Tracker(jax.device_put(build_scene(scanner, phantom, emission)), sizes)
+        raise InputError(
+            f"the jax engine has no option {', '.join(options)}: leave it out, or use engine gate"
+        )
+    return Tracker.on_device(build_scene(scanner, phantom, emission))
 
 
-@dataclass(frozen=True)
-class Tracker:
-    scene: Scene
-    sizes: Sizes
+def _devices() -> tuple[str, int]:
+    """JAX's platform here, and how many devices it has.
 
-    def __call__(self, decays: int, seed: SeedSequence) -> Iterator[Table]:
-        keys = seed.generate_state(2 * (decays // DECAYS_A_KEY + 1)).reshape(-1, 2)
-        done, most = 0, self.sizes.decays
-        while True:
-            block, first = divmod(done, DECAYS_A_KEY)
-            count = min(most, decays - done, DECAYS_A_KEY - first)
-            columns, rows = track(self.scene, keys[block], first, count, self.sizes)
-            if (rows := int(rows)) > self.sizes.hits:
-                most = count * self.sizes.hits // rows * 9 // 10
-                continue
-            hits = {
-                name: np.asarray(columns[name])[:rows].astype(kind, copy=False)
-                for name, kind in HIT_COLUMNS.items()
-            }
-            hits["event"] += done
-            yield hits
-            done += count
-            if done == decays:
-                return
+    A child process asks, because the process that looks at an accelerator keeps hold of it.
+    """
+    if not (entry_points(group="jax_plugins") or find_spec("libtpu")):
+        return "cpu", 1
+    question = "import jax; print(jax.default_backend(), jax.local_device_count())"
+    child = subprocess.run(
+        [sys.executable, "-P", "-c", question],
+        env=os.environ | _SHARE_THE_GPU,
+        capture_output=True,
+        text=True,
+    )
+    if child.returncode:
+        reason = child.stderr.strip().rpartition("\n")[2]
+        raise SimulationError(f"JAX cannot start ({reason}): JAX_PLATFORMS=cpu keeps it to the CPU")
+    platform, devices = child.stdout.split()[-2:]
+    return platform, int(devices)

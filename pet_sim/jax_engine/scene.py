@@ -39,12 +39,13 @@ def build_scene(scanner: Scanner, phantom: Phantom, emission: Emission) -> Scene
     renumbered = (np.cumsum(used) - used).astype(np.min_scalar_type(len(tissues)))
     scintillators = list(dict.fromkeys(module.material for module in scanner.modules))
     media = [len(tissues) + scintillators.index(module.material) for module in scanner.modules]
+    tilt_fwhm_deg = ACOLLINEARITY_FWHM_DEG if emission.acollinearity else 0.0
     return Scene(
         tabulate(tissues, scintillators),
         index_scanner(scanner, media),
         index_activity(phantom.activity),
         Lattice.of(phantom.labels),
         padded(renumbered[phantom.labels.values.ravel()], 2**20),
-        np.float32(emission.acollinearity * math.radians(ACOLLINEARITY_FWHM_DEG) / FWHM_PER_SIGMA),
+        np.float32(math.radians(tilt_fwhm_deg) / FWHM_PER_SIGMA),
         ranges_mm(emission.isotope) if emission.positron_range else None,
     )

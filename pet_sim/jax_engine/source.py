@@ -12,6 +12,7 @@ from pet_sim.jax_engine.lookup import Lattice, padded, read
 from pet_sim.jax_engine.vectors import Triple
 
 _CERTAIN = 2**31 - 1
+_LEAST_SLOTS = 2**14
 
 
 class Source(NamedTuple):
@@ -22,8 +23,8 @@ class Source(NamedTuple):
 
 def index_activity(activity: Grid) -> Source:
     voxels = np.flatnonzero(activity.values).astype(np.int32)
-    kept, alias = alias_table(padded(activity.values.ravel()[voxels]))
-    voxels = padded(voxels)
+    kept, alias = alias_table(padded(activity.values.ravel()[voxels], _LEAST_SLOTS))
+    voxels = padded(voxels, _LEAST_SLOTS)
     thresholds = (kept * _CERTAIN).astype(np.int32)
     return Source(Lattice.of(activity), np.column_stack([thresholds, voxels, voxels[alias]]))
 

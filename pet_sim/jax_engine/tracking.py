@@ -59,25 +59,19 @@ class Outcome(NamedTuple):
     """Zero unless the step left energy in `crystal`."""
 
 
-def emit(scene: Scene, key: Array, decay: Array) -> tuple[Triple, Triple, tuple[Triple, Triple]]:
-    """Where each of these decays happens, where it annihilates, and the two photons' directions."""
-    words = [threefry(key, 2 * decay, draw) for draw in range(_DRAWS_AT_BIRTH)]
-    x, y, z, height, turn, _, reach, rise, swing, tilt_turn = (
-        uniform(word) for pair in words[1:] for word in pair
-    )
-    origin = annihilation = decay_point(scene.source, words[0], (x, y, z))
+def emit(scene: Scene, key: Array, decay: Array) -> tuple[Triple, Triple, Triple]:
+    """Where each of these decays ends in an annihilation, and the directions of its two photons."""
+    voxel, *others, tilt = (threefry(key, 2 * decay, draw) for draw in range(_DRAWS_AT_BIRTH))
+    x, y, z, height, turn, *positron = (uniform(word) for pair in others for word in pair)
+    point_mm = decay_point(scene.source, voxel, (x, y, z))
     if scene.positron_ranges_mm is not None:
-        water_mm = positrons.sample_range_mm(scene.positron_ranges_mm, reach)
+        water_mm = positrons.sample_range_mm(scene.positron_ranges_mm, positron[0])
         matter = (scene.voxels, scene.labels, scene.physics.density)
-        annihilation = positrons.stopping_point(*matter, origin, isotropic(rise, swing), water_mm)
+        point_mm = positrons.stopping_point(*matter, point_mm, isotropic(*positron[1:]), water_mm)
     forward = isotropic(height, turn)
     # Two Gaussian tilts make an angle whose half square, 1 - cos, is exponential.
-    tilt = scene.tilt_rad**2 * exponential(words[3][1])
-    return (
-        origin,
-        annihilation,
-        (forward, deflected(each_axis(jnp.negative, forward), tilt, tilt_turn)),
-    )
+    versine = scene.tilt_rad**2 * exponential(tilt[0])
+    return point_mm, forward, deflected(each_axis(jnp.negative, forward), versine, uniform(tilt[1]))
 
 
 def newborn(position_mm: Triple, direction: Triple) -> Photons:
