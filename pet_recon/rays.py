@@ -23,7 +23,7 @@ from pet_recon.voxels import Voxels
 from pet_sim.units import FWHM_PER_SIGMA, LIGHT_MM_PER_PS
 
 TOF_REACH = 3.0
-_SAMPLES_AT_ONCE = {"cpu": 2**12, "accelerator": 2**23}
+_SAMPLES_AT_ONCE = {"cpu": 2**13, "accelerator": 2**23}
 """On a CPU one chunk's indices and weights stay in the nearest caches."""
 
 
@@ -78,7 +78,7 @@ def back_project(
     sigma_mm: float | None = None,
 ) -> Array:
     """[z, y, x]: the adjoint of `line_integrals`, applied to (N,) `amounts`."""
-    empty = framed(jnp.zeros(voxels.shape, jnp.float32))
+    empty = jnp.zeros(framed_size(voxels), jnp.float32)
     return unframed(spread(empty, amounts, voxels, start_mm, end_mm, offset_mm, sigma_mm), voxels)
 
 
@@ -108,6 +108,10 @@ def framed(values: Any) -> Array:
     """
     padded = jnp.pad(jnp.asarray(values, jnp.float32), (1, 2))
     return jnp.concatenate([padded.ravel(), padded.swapaxes(1, 2).ravel()])
+
+
+def framed_size(voxels: Voxels) -> int:
+    return 2 * math.prod(count + 3 for count in voxels.shape)
 
 
 def unframed(flat: Array, voxels: Voxels) -> Array:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -70,6 +71,10 @@ class Voxels:
     def centre_mm(self) -> NDArray[np.float64]:
         return self.low_mm + self.size_mm / 2
 
+    def positions_mm(self, axis: int) -> NDArray[np.float64]:
+        """The voxels' centres along x (0), y (1) or z (2)."""
+        return self.origin_mm[axis] + self.spacing_mm[axis] * np.arange(self.shape[2 - axis])
+
     def grown(self, by: ArrayLike) -> Voxels:
         """With `by` more voxels at both ends of each axis: one number, or (x, y, z)."""
         shape = np.add(self.shape, 2 * np.broadcast_to(by, 3)[::-1])
@@ -82,15 +87,34 @@ class Voxels:
 
 def resampled(grid: Grid, onto: Voxels) -> NDArray[np.float32]:
     """[z, y, x]: the mean of `grid` over each voxel of `onto`, taking it as zero outside."""
-    source = Voxels.of(grid)
     values = grid.values.astype(np.float32, copy=False)
-    for axis in range(3):
-        old, new = (
-            each.low_mm[axis] + each.spacing_mm[axis] * np.arange(each.shape[2 - axis] + 1)
-            for each in (source, onto)
-        )
-        overlap = np.minimum(new[1:, None], old[1:]) - np.maximum(new[:-1, None], old[:-1])
-        shares = (overlap.clip(0) / onto.spacing_mm[axis]).astype(np.float32)
+    for axis, (old, new) in enumerate(zip(grid.spacing_mm, onto.spacing_mm, strict=True)):
+        apart_mm = np.abs(onto.positions_mm(axis)[:, None] - Voxels.of(grid).positions_mm(axis))
+        overlap_mm = ((old + new) / 2 - apart_mm).clip(0, min(old, new))
         # Each product uses up the last axis and puts its successor first.
-        values = np.tensordot(shares, values, (1, 2))
+        values = np.tensordot((overlap_mm / new).astype(np.float32), values, (1, 2))
+    return values
+
+
+def interpolated(values: Any, voxels: Voxels, onto: Voxels) -> jax.Array:
+    """[z, y, x]: trilinear, at the centres of `onto`, which lie among those of `voxels`."""
+    apart = (
+        np.abs(onto.positions_mm(axis)[:, None] - voxels.positions_mm(axis)) / spacing
+        for axis, spacing in enumerate(voxels.spacing_mm)
+    )
+    return _mixed(values, [(1 - each).clip(0) for each in apart])
+
+
+def smoothed(values: Any, voxels: Voxels, sigma_mm: float) -> jax.Array:
+    """[z, y, x]: under a Gaussian, which keeps a constant image constant up to its edges."""
+    positions = (voxels.positions_mm(axis) for axis in range(3))
+    kernels = (np.exp(-0.5 * ((each[:, None] - each) / sigma_mm) ** 2) for each in positions)
+    # Denormal numbers in the far tails would slow the products down manyfold.
+    return _mixed(values, [k.round(9) / k.sum(axis=1, keepdims=True) for k in kernels])
+
+
+@jax.jit
+def _mixed(values: Any, matrices: list[Any]) -> jax.Array:
+    for matrix in matrices:
+        values = jnp.tensordot(matrix, values, (1, 2), precision="highest")
     return values

@@ -1,0 +1,115 @@
+"""The `pet-recon` command."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from pet_sim.console import JsonFlag, OverwriteFlag, application, emit, format_value, launch
+
+app = application("Reconstruct images from a run, and compare them with its true activity.")
+
+RunArgument = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
+
+
+@app.command()
+def image(
+    run: RunArgument,
+    out: Annotated[Path, Option(help="The image, FILE.nii.gz. FILE.png is written beside it.")],
+    method: Annotated[
+        str, Option(help="osem, fbp, or tof-fbp (spread at the TOF point).")
+    ] = "osem",
+    only: Annotated[str | None, Option(help="Keep one class of event, such as true.")] = None,
+    attenuation: Annotated[bool, Option(help="Correct by the run's attenuation map.")] = True,
+    randoms: Annotated[bool, Option(help="Correct by the run's delayeds.")] = True,
+    weights: Annotated[
+        str, Option(help="Use a weight column as background, multiply by it, or ignore it.")
+    ] = "background",
+    voxel_mm: Annotated[float | None, Option(help="By default 2, more for a body.")] = None,
+    shape: Annotated[tuple[int, int, int] | None, Option(help="Voxels along x, y, z.")] = None,
+    centre_mm: Annotated[tuple[float, float, float] | None, Option(help="x, y, z.")] = None,
+    smooth_mm: Annotated[float | None, Option(help="FWHM of the final Gaussian; 0: none.")] = None,
+    tof: Annotated[bool, Option(help="OSEM: use time of flight.")] = True,
+    iterations: Annotated[int | None, Option(help="OSEM: passes over the events.")] = None,
+    subsets: Annotated[int | None, Option(help="OSEM: updates in each pass.")] = None,
+    filter: Annotated[str, Option(help="FBP: hann, hamming, cosine, shepp-logan, ramp.")] = "hann",
+    cutoff: Annotated[float, Option(help="FBP: a share of the Nyquist frequency.")] = 1.0,
+    max_angle_deg: Annotated[float, Option(help="FBP: leave out steeper lines.")] = 10.0,
+    overwrite: OverwriteFlag = False,
+    json: JsonFlag = False,
+) -> None:
+    """Reconstruct a run's activity in Bq/mL."""
+    from pet_recon.image import picture_path
+    from pet_sim.files import refuse_existing
+
+    refuse_existing(out, picture_path(out), overwrite=overwrite)
+    from pet_recon.reconstruction import reconstruct
+
+    result = reconstruct(
+        run,
+        method,
+        only=only,
+        attenuation=attenuation,
+        randoms=randoms,
+        weights=weights,
+        voxel_mm=voxel_mm,
+        shape=shape,
+        centre_mm=centre_mm,
+        smooth_mm=smooth_mm,
+        tof=tof,
+        iterations=iterations,
+        subsets=subsets,
+        filter=filter,
+        cutoff=cutoff,
+        max_angle_deg=max_angle_deg,
+    )
+    table = {"image": str(out), "picture": str(result.save(out, overwrite)), **result.to_table()}
+    rows = {name: value for name, value in table.items() if value is not None and name != "notes"}
+    rows["corrections"] = {name: how or "none" for name, how in result.corrections.items()}
+    emit(table, json, rows)
+    for note in () if json else result.notes:
+        print(note)
+
+
+@app.command()
+def compare(
+    run: RunArgument,
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="NIfTI files, in Bq/mL.")],
+    out: Annotated[Path | None, Option(help="A PNG of them side by side, with profiles.")] = None,
+    overwrite: OverwriteFlag = False,
+    json: JsonFlag = False,
+) -> None:
+    """CRC, SNR, CNR, bias and NEMA image quality, against the run's true activity."""
+    from pet_recon import comparison
+
+    if out is not None:
+        comparison.refuse_picture(out, overwrite)
+    result = comparison.compare(run, images)
+    if out is not None:
+        result.draw(out, overwrite)
+    width = max(12, *map(len, result.figures)) + 2
+    columns = [{"image": name} | _headlines(each) for name, each in result.figures.items()]
+    rows = {
+        name: "".join(format_value(column.get(name)).ljust(width) for column in columns).rstrip()
+        for name in {name: None for column in columns for name in column}
+    }
+    emit(result.to_table() | {"picture": out and str(out)}, json, rows)
+
+
+def _headlines(figures: dict[str, Any]) -> dict[str, Any]:
+    """The figures of one image that a terminal has room for."""
+    rows = {name: figures[name] for name in ("total_bias", "nrmse", "crc", "snr", "cnr")}
+    for name, region in figures["regions"].items():
+        rows |= {f"{name} bias": region["bias"]} if region["true_mean"] else {}
+    for number, sphere in enumerate(figures["spheres"], start=1):
+        label = f"sphere {number} ({sphere['diameter_mm']:g} mm, x{sphere['ratio']:g})"
+        rows |= {f"{label} {name}": sphere.get(name) for name in ("crc", "cnr")}
+    if nema := figures["nema"]:
+        for size, sphere in nema["spheres"].items():
+            rows |= {f"NEMA {size} {name}": value for name, value in sphere.items()}
+        rows["NEMA lung_residual_percent"] = nema["lung_residual_percent"]
+    return rows
+
+
+def main() -> None:
+    launch(app)

@@ -1,0 +1,78 @@
+"""Trues lost at high rates, from a run's own counters: to dead time, and to crowded windows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pet_sim.readout.settings import Digitiser
+from pet_sim.runs.reader import Run
+from pet_sim.scanners.scanner import Scanner
+
+_PRIOR_PULSES = 50
+"""A unit with few pulses leans on the scanner's mean as if it had this many more."""
+_KEPT_IN_A_CROWD = {
+    "RemoveMultiples": 0.0,
+    "TakeIfOnlyOneGood": 0.0,
+    "TakeAllGoods": 1.0,
+    "TakeWinnerOfGoods": 0.45,
+    "TakeWinnerIfIsGood": 0.45,
+    "TakeWinnerIfAllAreGoods": 0.45,
+}
+"""The chance that a true survives another decay in its window. It wins against one more single
+half the time, and against two a third of the time."""
+
+
+@dataclass(frozen=True)
+class CountLosses:
+    live: NDArray[np.float32]
+    """(crystals,): the share of pulses that found each crystal's unit ready."""
+    kept: float
+    """The share of trues that is left, after `live` has been applied to both their ends."""
+
+
+def count_losses(run: Run, scanner: Scanner, mean_life_s: float) -> CountLosses:
+    """Averaged over the decays of a run that has `counters`."""
+    unit_of = scanner.unit_of
+    totals = np.zeros((3, unit_of.max() + 1))
+    decays, kept = [], []
+    shards = (run.manifest.shards[number]["counts"] for number in sorted(run.manifest.shards))
+    for counts, counters in zip(shards, run.batches("counters"), strict=True):
+        units = unit_of[counters["crystal"]]
+        arrived, live, singles = (
+            np.bincount(units, counters[name], totals.shape[1])
+            for name in ("arrived", "live", "singles")
+        )
+        totals += arrived, live, singles
+        start, end = (counts[name] / mean_life_s for name in ("start_s", "end_s"))
+        decays.append(-math.exp(-start) * math.expm1(start - end))
+        both_live = (live.sum() / arrived.sum()) ** 2 if arrived.any() else 1
+        own_share = ((totals[2] / max(totals[2].sum(), 1)) ** 2).sum()
+        kept.append(both_live * _window_survival(scanner.digitiser, counts, 2 * own_share))
+    arrived, live, _ = totals
+    mean_live = live.sum() / arrived.sum() if arrived.any() else 1
+    by_unit = (live + _PRIOR_PULSES * mean_live) / (arrived + _PRIOR_PULSES)
+    share = float(np.average(kept, weights=decays)) / mean_live**2
+    return CountLosses(by_unit[unit_of].astype(np.float32), share)
+
+
+def _window_survival(settings: Digitiser, counts: Mapping[str, Any], own_share: float) -> float:
+    """The chance that a true opens its own window, and is kept there.
+
+    `own_share` of all singles come from the true's own two units, which are silent around it for
+    as long as their dead time lasts.
+    """
+    window_s = settings.coincidence_window_ns * 1e-9
+    # Decays that give a single come as a Poisson process. Each opens a window unless one is open;
+    # where every single opens one, the last single of each is alone in it.
+    opened = counts["lone_windows" if settings.every_single_opens else "windows"]
+    busy = min(opened * window_s / (counts["end_s"] - counts["start_s"]), 0.99)
+    silent = min(1.0, settings.dead_time_ns / settings.coincidence_window_ns)
+    others = busy / (1 - busy) * max(0.0, 1 - own_share * silent)
+    opens = 1 if settings.every_single_opens else 1 / (1 + others)
+    return opens * (1 + math.expm1(-others) * (1 - _KEPT_IN_A_CROWD[settings.multiples]))

@@ -1,0 +1,85 @@
+"""A reconstructed image, which knows its unit and what it was corrected for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pet_sim.errors import InputError
+from pet_sim.files import PathLike, refuse_existing
+from pet_sim.grid import Grid
+
+if TYPE_CHECKING:
+    from pet_recon.voxels import Voxels
+
+_SUFFIXES = (".nii.gz", ".nii")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Image(Grid):
+    unit: str = "Bq/mL"
+    """Bq/mL at the start of the acquisition, if the run allows it; else decays/mL or counts/mL."""
+    method: str = "osem"
+    events: int = 0
+    """The coincidences that went into it."""
+    corrections: Mapping[str, str | None] = field(default_factory=dict)
+    """How each effect was dealt with; None if it was not."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """The settings that the method used."""
+    notes: tuple[str, ...] = ()
+    """What a reader of the values must know."""
+
+    def __repr__(self) -> str:
+        shape = " x ".join(map(str, self.values.shape[::-1]))
+        return f"<Image by {self.method}: {shape} voxels of {self.spacing_mm[0]:g} mm, {self.unit}>"
+
+    def to_table(self) -> dict[str, Any]:
+        return {
+            "method": self.method,
+            "unit": self.unit,
+            "events": self.events,
+            "shape": list(self.values.shape[::-1]),
+            "voxel_mm": self.spacing_mm[0],
+            "centre_mm": self.centre_mm.round(4).tolist(),
+            **self.details,
+            "corrections": dict(self.corrections),
+            "notes": list(self.notes),
+        }
+
+    def save(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write a NIfTI file, and beside it a PNG of three slices, whose path is returned."""
+        from pet_recon.pictures import draw_slices
+
+        picture = picture_path(path)
+        refuse_existing(path, picture, overwrite=overwrite)
+        self.write(path, f"polypet {self.method}, {self.unit}")
+        draw_slices(self, f"{Path(path).name}: {self.method}", self.unit, picture)
+        return picture
+
+
+def picture_path(image_path: PathLike) -> Path:
+    path = Path(image_path)
+    for suffix in _SUFFIXES:
+        if path.name.endswith(suffix):
+            return path.with_name(path.name.removesuffix(suffix) + ".png")
+    raise InputError(f"the image file is {path}: its name must end in {' or '.join(_SUFFIXES)}")
+
+
+class Reconstructed(NamedTuple):
+    """What a method hands back."""
+
+    decays_per_ml: Any
+    events: int
+    details: dict[str, Any]
+
+
+def refuse_empty(events: int, voxels: Voxels, max_angle_deg: float | None = None) -> None:
+    if not events:
+        low, high = (each.round(1).tolist() for each in (voxels.low_mm, voxels.high_mm))
+        level = f" within max_angle_deg = {max_angle_deg:g} of level" if max_angle_deg else ""
+        raise InputError(
+            f"no selected event with a weight above zero crosses the image{level}: it runs from "
+            f"{low} to {high} mm; check centre_mm, shape and the selection"
+        )

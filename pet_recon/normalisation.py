@@ -1,0 +1,50 @@
+"""The sensitivity image: the chance that a decay in each voxel is recorded."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import jax
+import numpy as np
+from jax import Array
+
+from pet_recon.attenuation import AttenuationMap
+from pet_recon.batches import accumulated
+from pet_recon.detector import Detector, Drawn, LineSample
+from pet_recon.rays import framed_size, spread, unframed
+from pet_recon.voxels import Voxels, interpolated
+
+_LINES_A_VOXEL = 300
+
+
+def sensitivity_image(
+    detector: Detector,
+    voxels: Voxels,
+    attenuation: AttenuationMap | None = None,
+    lines: int = 2**20,
+) -> Array:
+    """[z, y, x]: the back-projection of every line's efficiency and attenuation factor.
+
+    It is estimated from about this many `lines`. Sensitivity is smooth, so they are traced through
+    voxels large enough to meet some hundreds each, and the result is interpolated.
+    """
+    x, y, z = voxels.size_mm
+    mean_outline_mm2 = (x * y + y * z + z * x) / 2
+    spacing_mm = max(math.sqrt(_LINES_A_VOXEL * mean_outline_mm2 / lines), *voxels.spacing_mm)
+    coarse = Voxels.covering(voxels.low_mm, voxels.high_mm, math.ceil(2 * spacing_mm) / 2).grown(1)
+    with LineSample(detector, coarse.grown(1), lines) as sample:
+        total = accumulated(
+            lambda flat, number: _spread(flat, sample[number], coarse, attenuation),
+            framed_size(coarse),
+            range(len(sample)),
+        )
+    chance = unframed(total, coarse) * (sample.scale / np.prod(coarse.spacing_mm))
+    return interpolated(chance, coarse, voxels)
+
+
+@partial(jax.jit, donate_argnums=0)
+def _spread(flat: Array, drawn: Drawn, voxels: Voxels, attenuation: AttenuationMap | None) -> Array:
+    ends = drawn.pairs.start_mm, drawn.pairs.end_mm
+    factors = 1 if attenuation is None else attenuation.factors(*ends)
+    return spread(flat, drawn.area_mm2 * factors, voxels, *ends)

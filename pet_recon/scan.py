@@ -1,0 +1,158 @@
+"""A run as reconstruction reads it: its chosen events, and what is known to correct them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from pet_recon.attenuation import AttenuationMap
+from pet_recon.calibration import calibrate
+from pet_recon.count_losses import count_losses
+from pet_recon.detector import Detector
+from pet_recon.field_of_view import POSITION_COLUMNS
+from pet_recon.rays import tof_offset_mm
+from pet_recon.settings import Settings
+from pet_recon.sheets import Pairs
+from pet_sim.errors import InputError
+from pet_sim.events import KIND_NAMES, Table, end_points, length
+from pet_sim.runs.reader import Run
+
+_CRYSTAL_COLUMNS = ("crystal1", "crystal2")
+
+
+class Recorded(NamedTuple):
+    pairs: Pairs
+    offset_mm: Any
+    weight: Any
+
+
+@dataclass(frozen=True)
+class Scan:
+    """None stands for a correction that was not asked for, or that the run does not allow."""
+
+    run: Run
+    only: str | None
+    weighted: bool
+    uses_delayeds: bool
+    attenuation: AttenuationMap | None
+    detector: Detector | None = None
+    sigma_mm: float | None = None
+    """Of the TOF kernel."""
+    counted_losses: bool = False
+
+    @classmethod
+    def of(cls, run: Run, settings: Settings) -> Scan:
+        """Calibrates the scanner, unless that is cached. `refuse_unusable` comes first."""
+        weighted = "weight" in run.columns() and settings.weights != "ignore" and not settings.only
+        corrected = weighted or settings.only is not None
+        delayeds = settings.randoms and not corrected and bool(run.summary().delayeds)
+        mu = run.attenuation if settings.attenuation else None
+        scan = cls(run, settings.only, weighted, delayeds, mu and _traceable(mu))
+        if run.scanner is None or not _names_crystals(run):
+            # A line's randoms mean nothing to OSEM without that line's efficiency.
+            return replace(scan, uses_delayeds=delayeds and settings.method != "osem")
+
+        calibration = calibrate(run.scanner)
+        detector = Detector.of(run.scanner)
+        # Detector scatter lies on nearly the right lines. Unless it is taken out, it is signal.
+        kept = 1 if corrected else 1 + calibration.detector_scatter_per_true
+        live = detector.live
+        if counted := "counters" in run.tables and run.acquisition is not None:
+            losses = count_losses(run, run.scanner, run.acquisition.mean_life_s)
+            live, kept = losses.live, kept * losses.kept
+        coefficients = np.array(calibration.coefficients, np.float32)
+        detector = detector._replace(coefficients=coefficients, live=live * math.sqrt(kept))
+        timed = settings.tof and "dt_ps" in run.columns()
+        sigma_mm = round(calibration.tof_sigma_mm, 1) if timed else None
+        return replace(scan, detector=detector, sigma_mm=sigma_mm, counted_losses=counted)
+
+    def events(self, table: str = "coincidences") -> Iterator[Recorded]:
+        """Shard by shard. Events outside the selection have a weight of zero."""
+        optional = {
+            "dt_ps": self.sigma_mm is not None,
+            "kind": self.only is not None,
+            "weight": self.weighted,
+            **dict.fromkeys(_CRYSTAL_COLUMNS, self.detector is not None),
+        }
+        columns = [*POSITION_COLUMNS, *(name for name, wanted in optional.items() if wanted)]
+        random = np.random.default_rng(list(table.encode()))
+        for rows in self.run.batches(table, columns):
+            zeros = np.zeros(length(rows), np.float32)
+            offset_mm = tof_offset_mm(rows.get("dt_ps", zeros)).astype(np.float32)
+            yield Recorded(self._pairs(rows, random), offset_mm, self._weights(rows))
+
+    def _pairs(self, rows: Table, random: np.random.Generator) -> Pairs:
+        if self.detector is None:
+            start_mm, end_mm = (each.astype(np.float32) for each in end_points(rows))
+            return Pairs(np.zeros((length(rows), 2), np.int32), start_mm, end_mm)
+        count = len(self.detector.live)
+        for name in _CRYSTAL_COLUMNS:
+            if (strange := rows[name][(rows[name] < 0) | (rows[name] >= count)]).size:
+                raise InputError(
+                    f"{self.run.path} has {name} = {strange[0]}, and its scanner has crystals 0 "
+                    f"to {count - 1}: import it again with the right scanner, or with none"
+                )
+        return self.detector.placed(rows, random)
+
+    def _weights(self, rows: Table) -> Any:
+        if self.only is not None:
+            return (rows["kind"] == KIND_NAMES.index(self.only)).astype(np.float32)
+        weight = rows.get("weight", np.ones(length(rows))).astype(np.float32)
+        if (strange := weight[~((weight >= 0) & (weight <= 1))]).size:
+            raise InputError(
+                f"{self.run.path} has a weight of {strange[0]:g}: each must be the probability, "
+                "from 0 to 1, that its event is true; correct the run again"
+            )
+        return weight
+
+    @property
+    def decays_per_bq(self) -> float | None:
+        """Known only where the image is in decays: with a detector."""
+        acquisition = self.run.acquisition
+        return acquisition.decays_per_bq if acquisition and self.detector else None
+
+
+def refuse_unusable(run: Run, settings: Settings) -> None:
+    """Stop, before any work, if `settings` ask for what the run does not have."""
+    summary = run.summary()
+    if not summary.prompts:
+        raise InputError(f"{run.path} has no coincidences to reconstruct: simulate more decays")
+    if settings.only is not None:
+        if getattr(summary, settings.only) is None:
+            raise InputError(
+                f"{run.path} does not tell which events are {settings.only}: leave out --only"
+            )
+        if getattr(summary, settings.only) == 0:
+            raise InputError(
+                f"none of the {summary.prompts:,} coincidences in {run.path} is {settings.only}: "
+                "leave out --only, or simulate more decays"
+            )
+    if settings.attenuation and run.attenuation is None:
+        raise InputError(
+            f"{run.path} has no attenuation map: put one there as attenuation.nii.gz, in 1/mm at "
+            "511 keV, or do without it by --no-attenuation (attenuation=False in Python)"
+        )
+    timed = run.scanner is not None and _names_crystals(run) and "dt_ps" in run.columns()
+    if settings.method == "tof-fbp" and not timed:
+        raise InputError(
+            f"{run.path} has no scanner or no times, so its time of flight cannot be used: "
+            "choose method fbp or osem"
+        )
+
+
+def _names_crystals(run: Run) -> bool:
+    return set(_CRYSTAL_COLUMNS) <= set(run.columns())
+
+
+def _traceable(grid: Any) -> AttenuationMap:
+    if not (grid.values.min() >= 0 and grid.values.max() < 1):
+        raise InputError(
+            f"the attenuation map runs from {grid.values.min():g} to {grid.values.max():g}: "
+            "it must be in 1/mm at 511 keV, where water has 0.0096"
+        )
+    return jax.device_put(AttenuationMap.of(grid))

@@ -1,0 +1,82 @@
+"""What a user can choose about a reconstruction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from pet_sim.errors import InputError, require_non_negative, require_positive, unknown
+from pet_sim.events import KIND_NAMES
+from pet_sim.units import Vector
+
+Method = Literal["osem", "fbp", "tof-fbp"]
+Weights = Literal["background", "multiply", "ignore"]
+Filter = Literal["hann", "hamming", "cosine", "shepp-logan", "ramp"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """None leaves a value to be chosen from the run."""
+
+    method: Method = "osem"
+    only: str | None = None
+    """Keep one class of event, by the simulation's truth. Nothing then needs correcting."""
+    attenuation: bool = True
+    randoms: bool = True
+    """Correct them from the delayeds, unless weights or `only` deal with them."""
+    weights: Weights = "background"
+    """What a `weight` column does. FBP has no background, and multiplies."""
+
+    voxel_mm: float | None = None
+    shape: tuple[int, int, int] | None = None
+    """Voxels along x, y and z."""
+    centre_mm: Vector | None = None
+    smooth_mm: float | None = None
+    """The FWHM of a Gaussian over the result; by default two voxels, and at least a crystal."""
+
+    tof: bool = True
+    iterations: int | None = None
+    subsets: int | None = None
+    background_sigma_mm: float = 8.0
+    """Smooths the weighted image from which the background is found."""
+
+    filter: Filter = "hann"
+    cutoff: float = 1.0
+    """A share of the Nyquist frequency."""
+    max_angle_deg: float = 10.0
+    """FBP leaves out lines that climb more steeply."""
+    spread_sigma_mm: float = 5.0
+    """`tof-fbp` spreads each event this far along its line."""
+
+    @classmethod
+    def of(cls, **settings: Any) -> Settings:
+        known = [each.name for each in fields(cls)]
+        for name in settings.keys() - known:
+            raise unknown("setting", name, known)
+        return cls(**settings)
+
+    def __post_init__(self) -> None:
+        for name, choices in (("method", Method), ("weights", Weights), ("filter", Filter)):
+            if getattr(self, name) not in get_args(choices):
+                raise unknown(name, getattr(self, name), get_args(choices))
+        if self.only is not None and self.only not in KIND_NAMES:
+            raise unknown("class of event", self.only, KIND_NAMES)
+        positive = ("voxel_mm", "iterations", "subsets", "background_sigma_mm", "spread_sigma_mm")
+        for name in (*positive, "cutoff", "max_angle_deg"):
+            if (value := getattr(self, name)) is not None:
+                require_positive(**{name: value})
+        require_non_negative(smooth_mm=self.smooth_mm or 0)
+        if self.cutoff > 1:
+            raise InputError(
+                f"cutoff is {self.cutoff:g}: it is a share of the Nyquist frequency, at most 1"
+            )
+        if self.max_angle_deg > 90:
+            raise InputError(f"max_angle_deg is {self.max_angle_deg:g}: it must be at most 90")
+        if self.shape is not None and (len(self.shape) != 3 or min(self.shape) < 1):
+            raise InputError(f"shape is {self.shape}: give one or more voxels along x, y and z")
+        if self.centre_mm is not None and np.isfinite(self.centre_mm).tolist() != [True] * 3:
+            raise InputError(f"centre_mm is {self.centre_mm}: give a finite x, y and z in mm")
+        if self.method == "tof-fbp" and not self.tof:
+            raise InputError("method tof-fbp needs time of flight: use fbp to do without it")
