@@ -8,6 +8,7 @@ from .events import Kind as Kind
 from .gate.simulation import to_gate as to_gate
 from .grid import Grid as Grid
 from .materials import Material as Material
+from .nu2.protocol import nema as nema
 from .phantoms.brainweb_files import brainweb as brainweb
 from .phantoms.nema import nema_iec as nema_iec
 from .phantoms.nema import nema_scatter as nema_scatter
@@ -17,6 +18,8 @@ from .phantoms.procedural_body import body as body
 from .phantoms.procedural_head import head as head
 from .phantoms.shapes import cylinder as cylinder
 from .phantoms.shapes import point as point
+from .phantoms.user_images import from_images as from_images
+from .phantoms.user_images import xcat as xcat
 from .pictures.overview import show as show
 from .readout.settings import Digitiser as Digitiser
 from .redigitise import digitise as digitise

@@ -108,6 +108,32 @@ def show(
 
 
 @app.command()
+def nema(
+    out: Annotated[Path, Option(metavar="DIR", help="A folder for the runs, figures and plots.")],
+    scanner: ScannerName = None,
+    engine: EngineName = None,
+    decays: Annotated[float | None, Option(metavar="N", help="In the scatter phantom.")] = None,
+    seed: Seed = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    settings: Settings = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Sensitivity, scatter fraction and count-rate curves, after NEMA NU 2."""
+    from pet_sim.studies.loading import study_tables
+    from pet_sim.studies.presets import scanner_of
+
+    tables = study_tables(None, *_changes(scanner, None, settings))
+    for name in (name for name in ("phantom", "acquisition", "run") if tables.get(name)):
+        raise unknown("table for the NEMA tests:", name, ("scanner", "digitiser"))
+    given = {"engine": engine, "decays": decays, "seed": seed}
+    options = {name: value for name, value in given.items() if value is not None}
+    with _cluster(scheduler, workers) as cluster:
+        result = ps.nema(scanner_of(tables), out=out, **options, **cluster)
+    emit(result.to_table(), as_json, result.headlines() | {"plots": str(out / "nema.png")})
+
+
+@app.command()
 def validate(
     out: Annotated[Path, Option(metavar="DIR", help="A folder for both runs and the comparison.")],
     study: StudyFile = None,

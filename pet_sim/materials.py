@@ -83,13 +83,18 @@ MaterialLike = Material | str | Mapping[str, Any]
 def material(spec: MaterialLike) -> Material:
     """A built-in material by name, or one from a table.
 
-    The table has `name`, `density_g_cm3`, and either `formula` or `mass_fractions`.
+    The table has `name`, `density_g_cm3`, and either `formula` or `mass_fractions`; or else
+    `name` and the `file` of a GATE material database.
     """
     if isinstance(spec, Material):
         return spec
     if isinstance(spec, str):
         return MATERIALS[chosen("material", spec, MATERIALS)]
     match dict(spec):
+        case {"name": str(name), "file": file} if len(spec) == 2:
+            from pet_sim.exchange.gate_materials import MaterialDatabase
+
+            return MaterialDatabase(file).material(name)
         case {"name": str(name), "density_g_cm3": int() | float() as density, **rest}:
             match rest:
                 case {"formula": str(formula)} if len(rest) == 1:
@@ -97,7 +102,8 @@ def material(spec: MaterialLike) -> Material:
                 case {"mass_fractions": dict(shares)} if len(rest) == 1:
                     return Material(name, float(density), tuple(shares.items()))
     raise InputError(
-        f"material {dict(spec)} must have name, density_g_cm3, and formula or mass_fractions"
+        f"material {dict(spec)} must have name, density_g_cm3, and formula or mass_fractions; "
+        "or name and file"
     )
 
 

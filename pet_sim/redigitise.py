@@ -6,12 +6,14 @@ from typing import Any
 from pet_sim.acquisition import Acquisition
 from pet_sim.console import progress
 from pet_sim.errors import InputError
+from pet_sim.events import Table
 from pet_sim.files import PathLike
 from pet_sim.readout.chain import read_out
 from pet_sim.readout.timeline import TimeSlice
 from pet_sim.runs.reader import Run, map_path, open_run
 from pet_sim.runs.shards import Shard, decode
 from pet_sim.runs.writer import writing
+from pet_sim.scanners.scanner import Scanner
 from pet_sim.shard_work import shard_seeds
 
 
@@ -50,10 +52,7 @@ def digitise(
     with writing(out, study) as writer, progress("Digitising", settings["shards"]) as advance:
         for number in range(settings["shards"]):
             if number not in writer.manifest.shards:
-                time_slice = TimeSlice.of(acquisition, decays, settings["shards"], number)
-                _, seed = shard_seeds(settings["seed"], number)
-                hits = decode(run.content("hits", number))
-                tables, counts = read_out([hits], scanner, time_slice, seed)
+                tables, counts = read_out_again(run, number, scanner, acquisition)
                 writer.add(Shard.of(number, tables, **counts))
             advance(1)
         writer.copy_maps(run, ("attenuation", "regions"))
@@ -66,3 +65,15 @@ def digitise(
 
         write_report(result)
     return result
+
+
+def read_out_again(
+    run: Run, number: int, scanner: Scanner, acquisition: Acquisition
+) -> tuple[dict[str, Table], dict[str, float]]:
+    """The tables and counts of one shard of `run`, from its hits."""
+    settings = run.study["run"]
+    time_slice = TimeSlice.of(
+        acquisition, run.study["acquisition"]["decays"], settings["shards"], number
+    )
+    _, seed = shard_seeds(settings["seed"], number)
+    return read_out([decode(run.content("hits", number))], scanner, time_slice, seed)

@@ -14,6 +14,7 @@ from pet_sim.phantoms.phantom import Phantom, Regions
 from pet_sim.phantoms.shapes import line_source, prism, rod, sliced
 
 LINE_LENGTH_MM = 700.0
+SCATTER_DIAMETER_MM = 203.0
 IEC_SPHERES_MM = (10.0, 13.0, 17.0, 22.0, 28.0, 37.0)
 
 _IEC_LENGTH_MM = 194
@@ -67,13 +68,14 @@ def _iec_section(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     return np.select(tests, [0, _WALL, _LUNG], _WATER)
 
 
-def nema_scatter(offset_mm: float = 45.0) -> Phantom:
+def nema_scatter(offset_mm: float = 45.0, length_mm: float = LINE_LENGTH_MM) -> Phantom:
     """A polyethylene cylinder of 203 x 700 mm, with a line source `offset_mm` below its axis."""
     require_non_negative(offset_mm=offset_mm)
+    require_positive(length_mm=length_mm)
     palette = [VACUUM, MATERIALS["polyethylene"]]
-    labels, materials = material_grid(rod(203.0, LINE_LENGTH_MM), palette, 2.1)
-    line = line_source(3.2, LINE_LENGTH_MM).moved((0, -offset_mm, 0))
-    recipe = {"builder": "nema-scatter", "offset_mm": offset_mm}
+    labels, materials = material_grid(rod(SCATTER_DIAMETER_MM, length_mm), palette, 2.1)
+    line = line_source(3.2, length_mm).moved((0, -offset_mm, 0))
+    recipe = {"builder": "nema-scatter", "offset_mm": offset_mm, "length_mm": length_mm}
     return Phantom(labels, materials, line, "nema-scatter", recipe=recipe)
 
 

@@ -43,7 +43,8 @@ def draw_slices(
             extent=extent,
             aspect="auto" if stretched else "equal",
         )
-        at_mm = low[normal] + (index[normal] + 0.5) * grid.spacing_mm[normal]
+        at_mm = np.clip(through_mm, low, high)[normal]
+        axes.locator_params(axis="x", nbins=2 if grid.size_mm[up] > 2 * grid.size_mm[across] else 5)
         axes.set_title(f"{'xyz'[normal]} = {round(at_mm)} mm", fontsize=10)
         axes.set(xlabel=f"{'xyz'[across]} (mm)", ylabel=f"{'xyz'[up]} (mm)")
     row[0].figure.colorbar(image, ax=list(row), label=label, shrink=0.8)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from pet_sim.files import PathLike, atomic
+from pet_sim.files import PathLike
+from pet_sim.pictures.figures import new_figure, save
 
 if TYPE_CHECKING:
     from pet_sim.validation import Spectrum, Validation
@@ -16,15 +16,14 @@ if TYPE_CHECKING:
 
 def draw_validation(validation: Validation, path: PathLike) -> None:
     columns = len(validation.spectra)
-    figure = Figure(figsize=(4 * columns, 4.6), layout="constrained")
+    figure = new_figure(4 * columns, 4.8)
     axes = figure.subplots(2, columns, sharex="col", height_ratios=(3, 1))
     for spectrum, (above, below) in zip(validation.spectra.values(), axes.T, strict=True):
         _overlay(spectrum, validation.decays, above, below)
     axes[0, 0].set_ylabel("Counts a million decays")
     axes[1, 0].set_ylabel("JAX - GATE (sigma)")
     axes[0, 0].legend(frameon=False)
-    with atomic(path) as scratch:
-        figure.savefig(scratch, dpi=110)
+    save(figure, path)
 
 
 def _overlay(spectrum: Spectrum, decays: tuple[int, int], above: Axes, below: Axes) -> None:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pet_sim.errors import InputError, unknown
+from pet_sim.errors import InputError, require_positive, unknown
 from pet_sim.files import PathLike, atomic, refuse_existing
 from pet_sim.readout.settings import Digitiser
 from pet_sim.scanners.boxes import Boxes
 from pet_sim.scanners.module import Module
+from pet_sim.units import Vector
 
 MOST_CRYSTALS = 5_000_000
 
@@ -129,6 +130,17 @@ class Scanner:
 
         turn = Rotation.from_euler("xyz", [x_deg, y_deg, z_deg], degrees=True).as_matrix()
         return replace(self, modules=tuple(m.placed(turn, 0.0) for m in self.modules))
+
+    def repeated(
+        self, count: int, rotate_deg: Vector = (0, 0, 0), move_mm: Vector = (0, 0, 0)
+    ) -> Scanner:
+        """`count` copies, each turned and then moved by this much from the one before."""
+        require_positive(count=count)
+        refuse_too_many(count * len(self))
+        copies = [self]
+        while len(copies) < count:
+            copies.append(copies[-1].rotated(*rotate_deg).moved(*move_mm))
+        return replace(self, modules=sum((copy.modules for copy in copies), ())).checked()
 
     def without(self, modules: Iterable[int]) -> Scanner:
         """With the modules of these numbers removed. The rest are numbered afresh."""

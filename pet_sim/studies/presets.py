@@ -9,7 +9,14 @@ from typing import Any
 
 from pet_sim.errors import InputError, chosen, require_positive
 from pet_sim.files import PathLike
-from pet_sim.phantoms import brainweb_files, nema, procedural_body, procedural_head, shapes
+from pet_sim.phantoms import (
+    brainweb_files,
+    nema,
+    procedural_body,
+    procedural_head,
+    shapes,
+    user_images,
+)
 from pet_sim.phantoms.phantom import Phantom, Sphere
 from pet_sim.phantoms.tissues import HeadOptions
 from pet_sim.readout.settings import Digitiser
@@ -28,7 +35,13 @@ _SCANNER_BUILDERS: dict[str, Callable[..., Scanner]] = {
     "ring": rings.ring,
     "panels": rings.panels,
 }
-_SCANNER_CHANGES = {"name": str, "without": list[int], "rotate_deg": Vector, "move_mm": Vector}
+_SCANNER_CHANGES = {
+    "name": str,
+    "without": list[int],
+    "repeat": Tables,
+    "rotate_deg": Vector,
+    "move_mm": Vector,
+}
 
 # After each builder come the dataclasses whose fields it takes as further options.
 _PHANTOM_BUILDERS: dict[str, tuple[Callable[..., Any], ...]] = {
@@ -40,6 +53,8 @@ _PHANTOM_BUILDERS: dict[str, tuple[Callable[..., Any], ...]] = {
     "nema-sensitivity": (nema.nema_sensitivity,),
     "point": (shapes.point,),
     "cylinder": (shapes.cylinder,),
+    "images": (user_images.from_images,),
+    "xcat": (user_images.xcat,),
 }
 _PHANTOM_CHANGES = {"name": str, "spheres": list[Tables], "move_mm": Vector, "activity_mbq": float}
 
@@ -75,6 +90,8 @@ def scanner_of(tables: Mapping[str, Any], depth: int = 0) -> Scanner:
         scanner = reduce(add, parts)
     if "without" in changes:
         scanner = scanner.without(changes["without"])
+    if "repeat" in changes:
+        scanner = called(scanner.repeated, changes["repeat"], "scanner.repeat")
     if "rotate_deg" in changes:
         scanner = scanner.rotated(*changes["rotate_deg"])
     if "move_mm" in changes:

@@ -1,0 +1,1 @@
+"""Other tools' files: phantoms and GATE output in, PETSIRD and CASToR out."""
