@@ -53,10 +53,14 @@ def batched(parts: Iterable[Rows]) -> Iterator[Rows]:
         yield jax.tree.map(lambda *columns: np.concatenate(columns), *waiting, zeros)
 
 
+def core_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 def thread_count() -> int:
     """XLA runs a loop of scatters on one core, so each core gets batches of its own."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS if jax.default_backend() == "cpu" else 4)
+    return min(core_count(), _MOST_THREADS if jax.default_backend() == "cpu" else 4)
 
 
 def in_threads(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:

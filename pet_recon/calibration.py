@@ -47,11 +47,18 @@ _LINES = 2**17
 class Calibration:
     coefficients: list[float]
     """Those of `Detector`, for events of the class `true`."""
+    deeper_mm: float
+    """The crystal that is reported lies behind the first interaction, on average by this."""
     detector_scatter_per_true: float
     tof_sigma_mm: float
     """Of the TOF point about the source, with the spread in depth of interaction."""
     trues: int
     """How many the scan had; the calibration's relative error is one over its root."""
+
+    def detector(self, scanner: Scanner) -> Detector:
+        """The efficiency of `scanner` for trues, at low rates."""
+        coefficients = np.array(self.coefficients, np.float32)
+        return Detector.of(scanner, self.deeper_mm)._replace(coefficients=coefficients)
 
 
 def calibrate(scanner: Scanner) -> Calibration:
@@ -67,7 +74,7 @@ def calibrate(scanner: Scanner) -> Calibration:
     size_mm = _SOURCE_SHARE * np.maximum(high_mm - low_mm, scanner.sizes_mm.min())
     size_mm[2] = max(size_mm[2], _SOURCE_SHARE * np.ptp(scanner.crystals.corners_mm()[..., 2]))
     source = Voxels.centred((1, 1, 1), size_mm, (low_mm + high_mm) / 2)
-    calibration = _fitted(Detector.of(scanner), source, *_scanned(scanner, source))
+    calibration = _fitted(scanner, source, *_scanned(scanner, source))
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(asdict(calibration)), encoding="utf-8")
     return calibration
@@ -106,9 +113,12 @@ def _scanned(scanner: Scanner, source: Voxels) -> tuple[Table, int]:
     return concatenate(tables), decays
 
 
-def _fitted(detector: Detector, source: Voxels, events: Table, decays: int) -> Calibration:
+def _fitted(scanner: Scanner, source: Voxels, events: Table, decays: int) -> Calibration:
     trues = take(events, events["kind"] == Kind.TRUE)
     count = len(trues["kind"])
+    sources_mm = np.stack([trues[name] for name in SOURCE_COLUMNS], axis=1)
+    deeper_mm = _depth_error_mm(Detector.of(scanner), trues, sources_mm)
+    detector = Detector.of(scanner, deeper_mm)
     pairs = detector.placed(trues, np.random.default_rng(0))
     seen = np.concatenate([_features(detector, batch) for batch in batched([pairs])])[:count]
     with LineSample(detector, source, _LINES) as sample:
@@ -119,10 +129,26 @@ def _fitted(detector: Detector, source: Voxels, events: Table, decays: int) -> C
 
     along = pairs.end_mm - pairs.start_mm
     points_mm = tof_points_mm(pairs.start_mm, pairs.end_mm, tof_offset_mm(trues["dt_ps"]))
-    error_mm = points_mm - np.stack([trues[name] for name in SOURCE_COLUMNS], axis=1)
-    along_mm = (error_mm * along).sum(axis=1) / np.linalg.norm(along, axis=1)
+    error_mm = np.vecdot(points_mm - sources_mm, along) / np.linalg.norm(along, axis=1)
     scattered = int((events["kind"] == Kind.DETECTOR_SCATTER).sum())
-    return Calibration(coefficients.tolist(), scattered / count, float(along_mm.std()), count)
+    return Calibration(
+        coefficients.tolist(), deeper_mm, scattered / count, float(error_mm.std()), count
+    )
+
+
+def _depth_error_mm(detector: Detector, trues: Table, sources_mm: NDArray[np.float32]) -> float:
+    """How far back the sheets must move to bring lines nearest their sources, by least squares."""
+    crystals, start_mm, end_mm = detector.placed(trues, np.random.default_rng(0))
+    along = (end_mm - start_mm).astype(float)
+
+    def share_along(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+        return (np.vecdot(vectors, along) / np.vecdot(along, along))[:, None]
+
+    at = share_along(sources_mm - start_mm)
+    first, second = detector.sheets.planes.normal[detector.sheets.sheet_of[crystals.T]]
+    moves = first * (1 - at) + second * at
+    moves -= along * share_along(moves)
+    return float((moves * (sources_mm - start_mm)).sum() / ((moves**2).sum() + 1))
 
 
 _features = jax.jit(Detector.features)

@@ -46,9 +46,9 @@ class Detector(NamedTuple):
     """(crystals, 3): the direction along which a position is measured, or zeros."""
 
     @classmethod
-    def of(cls, scanner: Scanner) -> Detector:
+    def of(cls, scanner: Scanner, deeper_mm: float = 0.0) -> Detector:
         """An ideal readout, which records every pair of interactions that it is allowed to."""
-        sheets, settings = Sheets.of(scanner), scanner.digitiser
+        sheets, settings = Sheets.of(scanner, deeper_mm), scanner.digitiser
         longest_mm = settings.max_axial_distance_mm
         strips = settings.strip_resolution_mm is not None
         return cls(

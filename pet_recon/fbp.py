@@ -26,7 +26,7 @@ WINDOWS: dict[str, Callable[[Any], Any]] = {
 }
 """What each filter multiplies the ramp by, at a frequency given as a share of the cutoff."""
 
-_ANGLES_AT_ONCE = 4
+_ANGLES_AT_ONCE = 8
 _TILE = 16
 
 
@@ -96,9 +96,9 @@ def _back_projected(views: Array, bins: SinogramBins) -> Array:
             cos, sin, first_row, used = (each[:, None] for each in group)
             place = (x * cos + y * sin + (bins.distances - 1) / 2).clip(0, bins.distances - 1)
             left = jnp.minimum(jnp.floor(place), bins.distances - 2)
-            index, share = first_row + left.astype(int), (place - left)[..., None]
-            for k in range(_ANGLES_AT_ONCE):
-                total += used[k] * (row(index[k]) * (1 - share[k]) + row(index[k] + 1) * share[k])
+            index, share = first_row + left.astype(int), used * (place - left)
+            for at, first, second in zip(index, used - share, share, strict=True):
+                total = total + row(at) * first[:, None] + row(at + 1) * second[:, None]
             return total, None
 
         return lax.scan(add, jnp.zeros((side**2, nz)), groups)[0]

@@ -35,16 +35,17 @@ def draw_slices(image: Grid, title: str, unit: str, path: PathLike) -> None:
 def draw_comparison(images: Mapping[str, Grid], point_mm: NDArray[Any], path: PathLike) -> None:
     """A column for each image, two slices through (x, y, z) `point_mm`, and three profiles.
 
-    All share one grey scale, unless one is in another unit or otherwise far from the first.
+    All share one grey scale, unless one's total is far from the first's, as in another unit.
     """
     figure = Figure(figsize=(max(11, 3.3 * len(images)), 10), layout="constrained")
     above, below = figure.subfigures(2, 1, height_ratios=(2.4, 1))
     columns = above.subplots(2, len(images), squeeze=False, sharex="row", sharey="row").T
     profiles = below.subplots(1, 3, sharey=True)
-    tops = [_brightest(image, point_mm) for image in images.values()]
+    totals = [image.values.sum(dtype=float) * image.voxel_ml for image in images.values()]
+    shared_top = 1.3 * _brightest(next(iter(images.values())), point_mm)
     lines = []
-    for (name, image), column, own in zip(images.items(), columns, tops, strict=True):
-        top = 1.15 * tops[0] if 0.4 < own / tops[0] < 2.5 else own
+    for (name, image), column, total in zip(images.items(), columns, totals, strict=True):
+        top = shared_top if 0.5 < total / totals[0] < 2.5 else _brightest(image, point_mm)
         for axes, view in zip(column, _VIEWS, strict=False):
             shown = _draw_slice(axes, image, view, point_mm, top)
             axes.label_outer()

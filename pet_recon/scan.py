@@ -58,15 +58,14 @@ class Scan:
             return replace(scan, uses_delayeds=delayeds and settings.method != "osem")
 
         calibration = calibrate(run.scanner)
-        detector = Detector.of(run.scanner)
+        detector = calibration.detector(run.scanner)
         # Detector scatter lies on nearly the right lines. Unless it is taken out, it is signal.
         kept = 1 if corrected else 1 + calibration.detector_scatter_per_true
         live = detector.live
         if counted := "counters" in run.tables and run.acquisition is not None:
             losses = count_losses(run, run.scanner, run.acquisition.mean_life_s)
             live, kept = losses.live, kept * losses.kept
-        coefficients = np.array(calibration.coefficients, np.float32)
-        detector = detector._replace(coefficients=coefficients, live=live * math.sqrt(kept))
+        detector = detector._replace(live=live * math.sqrt(kept))
         timed = settings.tof and "dt_ps" in run.columns()
         sigma_mm = round(calibration.tof_sigma_mm, 1) if timed else None
         return replace(scan, detector=detector, sigma_mm=sigma_mm, counted_losses=counted)

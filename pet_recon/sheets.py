@@ -61,7 +61,8 @@ class Sheets(NamedTuple):
     """(crystals, 1 + materials): how near an edge, from 0 to 1, then which material."""
 
     @classmethod
-    def of(cls, scanner: Scanner) -> Sheets:
+    def of(cls, scanner: Scanner, deeper_mm: float = 0.0) -> Sheets:
+        """`deeper_mm` moves them all back from the mean depth of the first interaction."""
         materials = list(dict.fromkeys(module.material for module in scanner.modules))
         per_mm = {each: each.attenuation_per_mm() for each in materials}
         planes, cells, sheet_of, centres, traits = [], [], [], [], []
@@ -70,7 +71,7 @@ class Sheets(NamedTuple):
             count, (layers, rows, columns) = len(module.indices), module.cells.shape
             depth, cell_mm = module.crystal_mm[2], _cell_mm(module)
             optical = per_mm[module.material] * depth * np.prod(module.crystal_mm[:2] / cell_mm)
-            sunk_mm = module.rotation[:, 2] * depth * (_mean_depth(optical) - 0.5)
+            sunk_mm = module.rotation[:, 2] * (depth * (_mean_depth(optical) - 0.5) + deeper_mm)
             sides = (module.rotation[:, :2] * cell_mm).T
             sheet_of.append(len(planes) + module.indices[:, 2])
             for layer in range(layers):
