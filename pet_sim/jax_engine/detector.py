@@ -85,7 +85,7 @@ def surroundings(detector: Detector, point_mm: Triple) -> tuple[Array, Array]:
 
 
 class Probe(NamedTuple):
-    """Points in the frame of one module each."""
+    """Points in the frame of one module each, where lengths are in units of the pitch."""
 
     crystal: Array
     """-1 where the point is in none of this module's."""
@@ -95,14 +95,28 @@ class Probe(NamedTuple):
     frame: Array
     """(6, 3, N)."""
     local: Triple
+    vacant: Array
+    """Whether the module's nearest place has no crystal."""
 
     def clearance_mm(self, direction: Triple) -> Array:
-        """How far a ray from each point flies before it enters the box around the module."""
-        heading = each_axis(lambda row: dot(row, direction), self.frame)
-        counts, half_fill = self.frame[4], self.frame[5]
-        low = each_axis(lambda half: 0.5 - half, half_fill)
-        enters, leaves = crossing(self.local, heading, low, each_axis(jnp.subtract, counts, low))
-        return jnp.where(enters <= leaves, enters, FAR_MM)
+        """How far a ray from each point is sure to miss this module's crystals."""
+
+        def ahead_mm(row: Array, local: Array, count: Array, half_fill: Array) -> Any:
+            """Along one axis: to the next slab of crystals, and to the next place."""
+            heading, place = dot(row, direction), _place(local, count)
+            last = jnp.where(heading > 0, place == count - 1, place == 0)
+            past_centre = jnp.where(heading > 0, 1, -1) * (local - place - 0.5)
+            next_centre = jnp.where(past_centre > half_fill, jnp.where(last, 1e9, 1), 0)
+            mm_a_pitch = 1 / jnp.maximum(jnp.abs(heading), 1e-12)
+            return (
+                jnp.maximum(next_centre - half_fill - past_centre, 0) * mm_a_pitch,
+                jnp.where(last, FAR_MM, (0.5 - past_centre) * mm_a_pitch),
+            )
+
+        axes = each_axis(ahead_mm, self.frame, self.local, self.frame[4], self.frame[5])
+        to_slabs, to_places = zip(*axes, strict=True)
+        vacant_mm = jnp.where(self.vacant, functools.reduce(jnp.minimum, to_places), 0)
+        return functools.reduce(jnp.maximum, to_slabs, vacant_mm)
 
 
 def probe(detector: Detector, entry: Array, point_mm: Triple) -> Probe:
@@ -111,12 +125,16 @@ def probe(detector: Detector, entry: Array, point_mm: Triple) -> Probe:
     frame = read(detector.frames, module).transpose(1, 2, 0)
     local = once(each_axis(lambda row, shift: dot(row, point_mm) + shift, frame, frame[3]))
     counts, half_fill = frame[4], frame[5]
-    place = each_axis(lambda q, n: jnp.clip(jnp.floor(q), 0, n - 1), local, counts)
+    place = each_axis(_place, local, counts)
     within = each_axis(lambda q, i, half: jnp.abs(q - i - 0.5) <= half, local, place, half_fill)
     column, row, layer, columns, rows = (each.astype(jnp.int32) for each in (*place, *counts[:2]))
-    crystal = read(detector.crystals, start + (layer * rows + row) * columns + column)
-    inside = functools.reduce(jnp.logical_and, within)
-    return Probe(once(jnp.where(inside, crystal, -1)), medium, following, frame, local)
+    nearest = read(detector.crystals, start + (layer * rows + row) * columns + column)
+    crystal = once(jnp.where(functools.reduce(jnp.logical_and, within), nearest, -1))
+    return Probe(crystal, medium, following, frame, local, nearest < 0)
+
+
+def _place(local: Array, count: Array) -> Array:
+    return jnp.clip(jnp.floor(local), 0, count - 1)
 
 
 def _frame(module: Module) -> NDArray[np.float64]:

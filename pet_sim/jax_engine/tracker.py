@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jax import Array
 from numpy.random import SeedSequence
 
 from pet_sim.accelerator import enable_compilation_cache
@@ -14,7 +15,7 @@ from pet_sim.jax_engine.scene import Scene
 
 CPU_SIZES = Sizes(lanes=2**10, decays=2**17, hits=3 * 2**17)
 """The lanes stay in the second-level cache."""
-ACCELERATOR_SIZES = Sizes(lanes=2**18, decays=2**21, hits=3 * 2**21)
+ACCELERATOR_SIZES = Sizes(lanes=2**17, decays=2**21, hits=3 * 2**21)
 
 DECAYS_A_KEY = 2**29
 """Photons are numbered in int32, so a longer shard goes on with a fresh key."""
@@ -44,11 +45,15 @@ class Tracker:
                 # A decay always leaves the same hits, so a shorter batch loses none of them.
                 most = max(int(0.97 * count * self.sizes.hits / rows), 1)
                 continue
-            columns = jax.device_get(columns)
-            hits: Table = {
-                name: np.asarray(columns[name][:rows], kind) for name, kind in HIT_COLUMNS.items()
-            }
-            hits["event"] += done
-            yield hits
+            hits = {name: column[:rows] for name, column in _on_host(columns).items()}
+            yield hits | {"event": np.add(hits["event"], done, dtype=np.int64)}
             if (done := done + count) == decays:
                 return
+
+
+def _on_host(columns: dict[str, Array]) -> Table:
+    if jax.default_backend() != "cpu":
+        # Several times faster than a copy into pageable memory.
+        pinned = columns["event"].sharding.with_memory_kind("pinned_host")
+        columns = jax.device_put(columns, pinned)
+    return {name: np.asarray(columns[name]) for name in HIT_COLUMNS}
