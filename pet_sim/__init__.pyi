@@ -5,6 +5,8 @@ from .errors import InputError as InputError
 from .errors import PolypetError as PolypetError
 from .errors import SimulationError as SimulationError
 from .events import Kind as Kind
+from .exchange.exporting import export as export
+from .exchange.root_import import import_root as import_root
 from .gate.simulation import to_gate as to_gate
 from .grid import Grid as Grid
 from .materials import Material as Material
@@ -37,4 +39,5 @@ from .studies.loading import load_study as load_study
 from .studies.presets import load_phantom as load_phantom
 from .studies.presets import load_scanner as load_scanner
 from .study import Study as Study
+from .validation import compare_engines as compare_engines
 from .validation import validate as validate

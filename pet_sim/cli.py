@@ -155,6 +155,47 @@ def validate(
     emit(result.to_table(), as_json, result.rows())
 
 
+@app.command("import")
+def import_(
+    files: Annotated[list[Path], Argument(metavar="FILE.root...", help="One file, or many jobs.")],
+    out: NewRun,
+    scanner: ScannerName = None,
+    phantom: Annotated[str | None, Option(help="The phantom, for its maps.")] = None,
+    tree: Annotated[str | None, Option(help="The tree to take, if not the obvious one.")] = None,
+    compton_branch: Annotated[
+        str | None, Option(help="GATE 10: Compton steps in the phantom.")
+    ] = None,
+    rayleigh_branch: Annotated[str | None, Option(help="GATE 10: Rayleigh steps in it.")] = None,
+    settings: Settings = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a run of GATE 9 or GATE 10 coincidences, singles or hits."""
+    clock = dict.fromkeys(("activity_mbq", "half_life_s", "duration_s"), float)
+    imported = ps.import_root(
+        files,
+        out=out,
+        scanner=ps.load_scanner(scanner) if scanner else None,
+        phantom=ps.load_phantom(phantom) if phantom else None,
+        tree=tree,
+        compton_branch=compton_branch,
+        rayleigh_branch=rayleigh_branch,
+        **_readout_settings(settings, clock),
+    )
+    _emit_summary(imported, as_json)
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    format: Annotated[str, Option(help="petsird or castor.")],
+    out: Annotated[Path, Option(metavar="PATH", help="A file for PETSIRD, a folder for CASToR.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a run's list-mode data and scanner in another tool's format."""
+    path = ps.export(run, format, out=out)
+    emit({"path": str(path), "prompts": ps.open_run(run).summary().prompts}, as_json)
+
+
 @app.command()
 def prefetch(
     out: Annotated[Path | None, Option(metavar="FOLDER", help="By default the cache.")] = None,

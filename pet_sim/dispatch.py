@@ -7,7 +7,7 @@ import time
 import uuid
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from functools import partial
@@ -64,7 +64,7 @@ class _Progress:
         self._advance((1 - self._done.pop(job, 0.0)) * job.decays)
 
 
-def in_this_process(jobs: Iterable[Job], advance: Advance) -> Iterator[tuple[Job, Shard]]:
+def in_this_process(jobs: Iterable[Job], advance: Advance) -> Generator[tuple[Job, Shard]]:
     progress = _Progress(advance)
     for job in jobs:
         token = on_progress.set(partial(progress.reached, job))
@@ -80,7 +80,7 @@ def in_this_process(jobs: Iterable[Job], advance: Advance) -> Iterator[tuple[Job
 
 def on_cluster(
     client: Client, jobs: Iterable[Job], advance: Advance
-) -> Iterator[tuple[Job, Shard]]:
+) -> Generator[tuple[Job, Shard]]:
     """Shards as they finish. One that fails every retry is named at the end, after the others."""
     dispatcher = _Dispatcher(client, iter(jobs), _Progress(advance))
     try:

@@ -54,21 +54,23 @@ def classify(
     detector_scatter: NDArray[np.bool_] | None,
     size: int,
 ) -> NDArray[np.int8]:
-    """(size,) classes, first match wins. A test that is None leaves the rest unknown."""
+    """(size,) classes, first match wins, from tests that are None where they cannot be made.
+
+    Without the last test, detector scatter counts as true, as it does in GATE's own output.
+    """
     kind = np.full(size, Kind.UNKNOWN, np.int8)
-    for test, value in (
-        (random, Kind.RANDOM),
-        (phantom_scatter, Kind.PHANTOM_SCATTER),
-        (detector_scatter, Kind.DETECTOR_SCATTER),
-        (True, Kind.TRUE),
-    ):
-        if test is None:
-            break
-        kind[(kind == Kind.UNKNOWN) & test] = value
+    if random is None:
+        return kind
+    if phantom_scatter is not None:
+        kind[:] = (
+            Kind.TRUE if detector_scatter is None else detector_scatter * Kind.DETECTOR_SCATTER
+        )
+        kind[phantom_scatter] = Kind.PHANTOM_SCATTER
+    kind[random] = Kind.RANDOM
     return kind
 
 
-def pair_up(one: Table, two: Table, delay_ps: int = 0) -> Table:
+def pair_up(one: Table, two: Table, delay_ps: int | NDArray[np.int64] = 0) -> Table:
     """Coincidences, from the singles at their two ends, with as much truth as those have."""
     pairs: Table = {
         "time_ps": one["time_ps"],
@@ -103,7 +105,7 @@ def take(table: Table, rows: NDArray[Any] | slice) -> Table:
     if isinstance(rows, slice):
         return {name: column[rows] for name, column in table.items()}
     indices = np.flatnonzero(rows) if rows.dtype == bool else rows
-    return {name: column.take(indices) for name, column in table.items()}
+    return {name: column.take(indices, axis=0) for name, column in table.items()}
 
 
 def concatenate(tables: Sequence[Table]) -> Table:

@@ -6,9 +6,8 @@ from typing import Any
 from pet_sim.acquisition import Acquisition
 from pet_sim.console import progress
 from pet_sim.errors import InputError
-from pet_sim.events import Table
 from pet_sim.files import PathLike
-from pet_sim.readout.chain import read_out
+from pet_sim.readout.chain import Piece, read_out
 from pet_sim.readout.timeline import TimeSlice
 from pet_sim.runs.reader import Run, map_path, open_run
 from pet_sim.runs.shards import Shard, decode
@@ -67,9 +66,7 @@ def digitise(
     return result
 
 
-def read_out_again(
-    run: Run, number: int, scanner: Scanner, acquisition: Acquisition
-) -> tuple[dict[str, Table], dict[str, float]]:
+def read_out_again(run: Run, number: int, scanner: Scanner, acquisition: Acquisition) -> Piece:
     """The tables and counts of one shard of `run`, from its hits."""
     settings = run.study["run"]
     time_slice = TimeSlice.of(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,7 +14,7 @@ from pet_sim.errors import InputError
 from pet_sim.files import PathLike
 from pet_sim.phantoms.bricks import bricks
 from pet_sim.phantoms.phantom import Phantom
-from pet_sim.runs.reader import Run, map_path
+from pet_sim.runs.reader import Run
 from pet_sim.runs.writer import RunWriter, writing
 from pet_sim.scanners.scanner import Scanner
 from pet_sim.study import Study
@@ -21,6 +22,8 @@ from pet_sim.units import BQ_PER_MBQ
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from pet_sim.pictures.page import Block
 
 Out = TypeVar("Out", bound=PathLike)
 
@@ -67,24 +70,43 @@ def simulate_many(
             for out, study in studies.items()
             if not writers[str(out)].manifest.complete
         }
-        if unfinished:
-            _fill(unfinished, writers, client, workers)
+        # Maps and pictures need no events, so they are made while the workers start and run.
+        aside = ThreadPoolExecutor(1)
+        stack.callback(aside.shutdown, cancel_futures=True)
+        setups = {
+            out: aside.submit(_maps_and_pictures, writers[out], study, report)
+            for out, study in unfinished.items()
+        }
+        for out in stack.enter_context(closing(_filled(unfinished, writers, client, workers))):
+            setups[out].result()
+            writers[out].finish()
     runs = {out: Run(out) for out in studies}
     if report:
         from pet_sim.pictures.report import write_report
 
-        for run in runs.values():
-            write_report(run)
+        for out, run in runs.items():
+            write_report(run, setups[str(out)].result() if str(out) in setups else None)
     return runs
 
 
-def _fill(
+def _maps_and_pictures(writer: RunWriter, study: Study, report: bool) -> list[Block]:
+    phantom, activity_mbq = study.phantom, study.acquisition.activity_mbq
+    writer.write_maps(phantom, activity_mbq)
+    if not report:
+        return []
+    from pet_sim.pictures.report import setup_blocks
+
+    activity = phantom.concentration(activity_mbq * BQ_PER_MBQ)
+    return setup_blocks(study.scanner, activity, phantom.attenuation(), phantom.spheres)
+
+
+def _filled(
     studies: Mapping[str, Study],
     writers: Mapping[str, RunWriter],
     client: Client | None,
     workers: int | None,
-) -> None:
-    """Simulate the missing shards, and finish each run when its last one is in."""
+) -> Generator[str]:
+    """Simulate the missing shards, and yield each run's folder when its last one is in."""
     shards = {out: study.shard_count for out, study in studies.items()}
     missing = {out: shards[out] - len(writers[out].manifest.shards) for out in studies}
     jobs = (
@@ -93,13 +115,13 @@ def _fill(
         for number in range(shards[out])
         if number not in writers[out].manifest.shards
     )
-    for out in [out for out in studies if not missing[out]]:
-        _finish(writers[out], studies[out])
+    yield from (out for out in studies if not missing[out])
     if not any(missing.values()):
         return
     with ExitStack() as stack:
         if client is None and workers != 0:
-            engine = min(study.engine for study in studies.values())
+            # In a mixed batch the JAX engine decides, since it may want one worker a GPU.
+            engine = "jax" if any(study.engine == "jax" for study in studies.values()) else "gate"
             cluster = connect(workers=workers, engine=engine, at_most=sum(missing.values()))
             client = stack.enter_context(cluster)
         decays = sum(study.decays * missing[out] / shards[out] for out, study in studies.items())
@@ -113,14 +135,4 @@ def _fill(
             writers[job.run].add(shard)
             missing[job.run] -= 1
             if not missing[job.run]:
-                _finish(writers[job.run], job.study)
-
-
-def _finish(writer: RunWriter, study: Study) -> None:
-    phantom = study.phantom
-    total_bq = study.acquisition.activity_mbq * BQ_PER_MBQ
-    phantom.concentration(total_bq).write(map_path(writer.path, "activity"), "Bq/mL")
-    phantom.attenuation().write(map_path(writer.path, "attenuation"), "1/mm at 511 keV")
-    if phantom.regions:
-        phantom.regions.labels.write(map_path(writer.path, "regions"))
-    writer.finish()
+                yield job.run

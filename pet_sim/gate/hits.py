@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pet_sim.events import HIT_COLUMNS, SOURCE_COLUMNS, Table, empty_hits, in_whole_events, take
@@ -31,13 +32,14 @@ def read_hits(path: Path, racks: Sequence[Rack]) -> Iterator[Table]:
 
 
 def _converted(steps: Table, racks: Sequence[Rack]) -> Table:
-    volumes, volume = np.unique(steps["PreStepUniqueVolumeID"], return_inverse=True)
+    volumes = pa.array(steps["PreStepUniqueVolumeID"]).dictionary_encode()
+    crystals = np.array([_crystal(name, racks) for name in volumes.dictionary.to_pylist()])
     event = steps["EventID"].astype(np.int64)
     ancestor = ancestors(event, steps["TrackID"], steps["ParentID"])
     hits = {
         "event": event,
         "photon": photon_numbers(event, steps["TrackID"][ancestor]),
-        "crystal": np.array([_crystal(name, racks) for name in volumes])[volume],
+        "crystal": crystals[volumes.indices.to_numpy()],
         "energy_kev": steps["TotalEnergyDeposit"] * KEV_PER_MEV,
         "flight_ps": steps["GlobalTime"] * PS_PER_NS,
     }

@@ -1,5 +1,6 @@
 """What all pictures share: a figure that needs no display, and the colours of the classes."""
 
+import io
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -20,6 +21,12 @@ _FORMATS = (".png", ".jpg", ".pdf", ".svg")
 
 def new_figure(width_in: float, height_in: float) -> Figure:
     return Figure(figsize=(width_in, height_in), dpi=100, layout="constrained")
+
+
+def png(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png")
+    return content.getvalue()
 
 
 def save(figure: Figure, path: PathLike) -> None:

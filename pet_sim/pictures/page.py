@@ -1,14 +1,12 @@
 """A self-contained HTML page of text, tables and pictures. All text is escaped."""
 
 import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
-from matplotlib.figure import Figure
 
 from pet_sim.console import format_value
 from pet_sim.files import PathLike, atomic
@@ -20,8 +18,7 @@ class Block:
     text: str = ""
     columns: Sequence[str] = ()
     rows: Sequence[Sequence[Any]] = ()
-    image: Figure | Path | None = None
-    """A figure, or a PNG file."""
+    png: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -34,15 +31,9 @@ def write_page(path: PathLike, title: str, sections: Sequence[Section]) -> None:
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True
     )
-    pages.filters.update(png=_base64_png, formatted=format_value)
+    pages.filters.update(
+        base64=lambda content: base64.b64encode(content).decode(), formatted=format_value
+    )
     text = pages.get_template("page.html").render(title=title, sections=sections)
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
-
-
-def _base64_png(image: Figure | Path) -> str:
-    if isinstance(image, Path):
-        return base64.b64encode(image.read_bytes()).decode()
-    png = io.BytesIO()
-    image.savefig(png, format="png")
-    return base64.b64encode(png.getvalue()).decode()

@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from pet_sim.console import format_value
-from pet_sim.pictures.figures import new_figure
+from pet_sim.grid import Grid
+from pet_sim.phantoms.phantom import Sphere
+from pet_sim.pictures.figures import new_figure, png
 from pet_sim.pictures.overview import draw_maps
 from pet_sim.pictures.page import Block, Section, write_page
 from pet_sim.pictures.scene import draw_scene
 from pet_sim.pictures.spectra import spectra_figure
 from pet_sim.runs.reader import Run
+from pet_sim.scanners.scanner import Scanner
 
 _MEANINGS = {
     "decays": "annihilations",
@@ -28,8 +31,28 @@ _MEANINGS = {
 }
 
 
-def write_report(run: Run) -> Path:
-    """Write the run's report unless it has one, and return its path."""
+def setup_blocks(
+    scanner: Scanner | None,
+    activity: Grid | None,
+    attenuation: Grid | None,
+    spheres: tuple[Sphere, ...],
+) -> list[Block]:
+    """The pictures that need no events, and so can be drawn while those are simulated."""
+    blocks = []
+    if scanner or activity:
+        scene = new_figure(8, 7)
+        draw_scene(scene.subplots(), scanner, attenuation, activity)
+        text = "The modules nearest the viewer are left out." if scanner and activity else ""
+        blocks.append(Block("Scanner", text, png=png(scene)))
+    if activity and attenuation:
+        maps = new_figure(11, 7)
+        draw_maps(maps, activity, attenuation, spheres, "activity at the start (Bq/mL)")
+        blocks.append(Block("Activity and attenuation", png=png(maps)))
+    return blocks
+
+
+def write_report(run: Run, setup: list[Block] | None = None) -> Path:
+    """Write the run's report unless it has one. `setup` is its `setup_blocks`, if drawn."""
     if run.report_path.exists():
         return run.report_path
     summary = run.summary()
@@ -44,22 +67,11 @@ def write_report(run: Run) -> Path:
         for name, value in summary.to_table().items()
     ]
     blocks = [Block("Figures", columns=["figure", "value", "one sigma", "meaning"], rows=rows)]
-    if run.scanner or run.activity:
-        scene = new_figure(8, 7)
-        draw_scene(scene.subplots(), run.scanner, run.attenuation, run.activity)
-        blocks.append(
-            Block(
-                "Scanner",
-                "The modules nearest the viewer are left out." if run.activity else "",
-                image=scene,
-            )
-        )
-    if run.activity and run.attenuation:
-        maps = new_figure(11, 7)
-        draw_maps(maps, run.activity, run.attenuation, run.spheres, "activity at the start (Bq/mL)")
-        blocks.append(Block("Activity and attenuation", image=maps))
+    if setup is None:
+        setup = setup_blocks(run.scanner, run.activity, run.attenuation, run.spheres)
+    blocks += setup
     if spectra := spectra_figure(run):
-        blocks.append(Block("Spectra of the prompts", image=spectra))
+        blocks.append(Block("Spectra of the prompts", png=png(spectra)))
     blocks.append(Block("Study", columns=["setting", "value"], rows=_settings(run)))
     names = (run.study.get(table, {}).get("name") for table in ("phantom", "scanner"))
     title = " in ".join(filter(None, names)) or "An imported run"

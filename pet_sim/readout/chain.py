@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from pet_sim.events import Table, concatenate, empty_hits
+from pet_sim.events import Table, concatenate, empty_hits, length
 from pet_sim.readout.electronics import Electronics
 from pet_sim.readout.ordering import Chunk
 from pet_sim.readout.pulses import Readout, whole_events
@@ -13,33 +13,44 @@ from pet_sim.readout.sorter import Sorter
 from pet_sim.readout.timeline import TimeSlice
 from pet_sim.scanners.scanner import Scanner
 
+Piece = tuple[dict[str, Table], dict[str, float]]
+"""The tables `coincidences`, `delayeds` and `counters`, and the counts that go with them."""
+
 
 def read_out(
     hits: Iterable[Table], scanner: Scanner, time_slice: TimeSlice, seed: np.random.SeedSequence
-) -> tuple[dict[str, Table], dict[str, float]]:
-    """The tables `coincidences`, `delayeds` and `counters`, and the counts that go with them.
-
-    `hits` are batches whose events are numbered from `time_slice.first_event`.
-    """
+) -> Piece:
+    """`hits` are batches whose events are numbered from `time_slice.first_event`."""
     timeline_seed, electronics_seed = seed.spawn(2)
     decay_ps = time_slice.decay_times_ps(np.random.default_rng(timeline_seed))
-    electronics, sorter = Electronics(scanner, electronics_seed), Sorter(scanner)
     pulses = _timed_pulses(hits, Readout(scanner), decay_ps, time_slice.first_event)
-    prompts, delayeds = zip(*sorter.coincidences(electronics.singles(pulses)), strict=True)
-    counters = electronics.counters()
-    tables = {
-        "coincidences": concatenate(prompts),
-        "delayeds": concatenate(delayeds),
-        "counters": counters,
-    }
-    return tables, {
-        "decays": time_slice.decays,
-        "singles": int(counters["singles"].sum()),
-        "windows": sorter.windows,
-        "lone_windows": sorter.lone_windows,
-        "start_s": time_slice.start_s,
-        "end_s": time_slice.end_s,
-    }
+    ((tables, counts),) = sorted_pulses(pulses, scanner, electronics_seed)
+    clock = {"start_s": time_slice.start_s, "end_s": time_slice.end_s}
+    return tables, counts | {"decays": time_slice.decays} | clock
+
+
+def sorted_pulses(
+    pulses: Iterable[Chunk],
+    scanner: Scanner,
+    seed: np.random.SeedSequence,
+    prompts_a_piece: float = np.inf,
+) -> Iterator[Piece]:
+    """One stream of pulses through electronics and sorter, in pieces of about so many prompts."""
+    electronics, sorter = Electronics(scanner, seed), Sorter(scanner)
+    waiting: list[tuple[Table, Table]] = []
+
+    def piece() -> Piece:
+        prompts, delayeds = map(concatenate, zip(*waiting, strict=True))
+        waiting.clear()
+        counters = electronics.read_counters()
+        tables = {"coincidences": prompts, "delayeds": delayeds, "counters": counters}
+        return tables, {"singles": int(counters["singles"].sum()), **sorter.read_counters()}
+
+    for pairs in sorter.coincidences(electronics.singles(pulses)):
+        if sum(length(prompts) for prompts, _ in waiting) >= prompts_a_piece:
+            yield piece()
+        waiting.append(pairs)
+    yield piece()
 
 
 def _timed_pulses(

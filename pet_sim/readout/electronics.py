@@ -72,10 +72,13 @@ class Electronics:
             for rows, horizon_ps in in_time_order(pulses)
         )
 
-    def counters(self) -> Table:
-        """For each crystal that fired: pulses before and after dead time, and singles."""
+    def read_counters(self) -> Table:
+        """Since the last reading, by crystal: pulses before and after dead time, and singles."""
         fired = np.flatnonzero(self._counts["arrived"])
-        return {"crystal": fired.astype(np.int32), **take(self._counts, fired)}
+        counters = {"crystal": fired.astype(np.int32), **take(self._counts, fired)}
+        for counts in self._counts.values():
+            counts[fired] = 0
+        return counters
 
     def _measured(self, pulses: Table) -> Table:
         settings = self._scanner.digitiser

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -96,24 +95,11 @@ class Readout:
         winner: NDArray[np.int32],
     ) -> NDArray[np.int32]:
         """The crystal in the cell nearest each pulse's centroid, or the winner if that is empty."""
-        cells, strides, slots, crystal_in = self._cells
-        means = [np.bincount(pulse, cells[crystals, axis] * shares) for axis in range(3)]
-        steps = np.rint(np.column_stack(means)).astype(int) - cells[winner]
-        nearest = crystal_in[slots[winner] + (steps * strides[winner]).sum(axis=1)]
-        return np.where(nearest >= 0, nearest, winner).astype(np.int32)
-
-    @cached_property
-    def _cells(self) -> tuple[NDArray[Any], ...]:
-        """Each crystal's cell, strides and slot among all modules' cells; each slot's crystal."""
-        modules = self._scanner.modules
-        filled = np.concatenate([module.cells.ravel() for module in modules])
-        strides = np.array([(1, m.cells.shape[2], m.cells[0].size) for m in modules])
-        return (
-            np.concatenate([module.indices for module in modules]),
-            strides[self._scanner.module_of],
-            np.flatnonzero(filled),
-            np.where(filled, filled.cumsum() - 1, -1),
-        )
+        scanner = self._scanner
+        means = [np.bincount(pulse, cells * shares) for cells in scanner.cell_of[crystals].T]
+        cell = np.rint(np.column_stack(means)).astype(np.intp)
+        nearest = scanner.crystal_in(scanner.module_of[winner], cell)
+        return np.where(nearest >= 0, nearest, winner)
 
 
 def _changes(values: NDArray[Any]) -> NDArray[np.bool_]:

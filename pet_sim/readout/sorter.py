@@ -29,8 +29,12 @@ class Sorter:
         self._delay_ps = round(self._settings.delay_ns * PS_PER_NS)
         self._centres_mm = np.ascontiguousarray(scanner.centres_mm.T, np.float32)
         self._shut_until_ps = -END_OF_TIME
-        self.windows = 0
-        self.lone_windows = 0
+        self._counts = dict.fromkeys(("windows", "lone_windows"), 0)
+
+    def read_counters(self) -> dict[str, int]:
+        """Since the last reading: the prompt windows opened, and those with no second single."""
+        counts, self._counts = self._counts, dict.fromkeys(self._counts, 0)
+        return counts
 
     def coincidences(self, singles: Iterable[Chunk]) -> Iterator[tuple[Table, Table]]:
         """Prompts and delayeds, from singles in order of time."""
@@ -54,8 +58,8 @@ class Sorter:
     def _sorted(self, singles: Table, opening: Rows) -> tuple[Table, Table]:
         time_ps = np.append(singles["time_ps"], END_OF_TIME)
         prompts, filled = self._window(singles, time_ps, opening, opening + 1, 0)
-        self.windows += len(opening)
-        self.lone_windows += len(opening) - int(filled.sum())
+        self._counts["windows"] += len(opening)
+        self._counts["lone_windows"] += len(opening) - int(filled.sum())
 
         # Under RemoveMultiples a single that has a real partner never makes a random, so only
         # lone singles open delayed windows. Chance partners veto some of those too, in the share

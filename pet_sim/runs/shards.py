@@ -29,8 +29,8 @@ class Shard:
         if "delayeds" in tables:
             counted["delayeds"] = length(tables["delayeds"])
         if (kind := tables["coincidences"].get("kind")) is not None:
-            unknown, *known = np.bincount(kind - Kind.UNKNOWN, minlength=len(Kind)).tolist()
-            counted |= {"unknown": unknown, **dict(zip(KIND_NAMES, known, strict=True))}
+            _, *known = np.bincount(kind - Kind.UNKNOWN, minlength=len(Kind)).tolist()
+            counted |= dict(zip(KIND_NAMES, known, strict=True))
         return cls(number, counted | counts, {name: encode(t) for name, t in tables.items()})
 
     def record(self) -> dict[str, Any]:

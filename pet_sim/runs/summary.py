@@ -54,15 +54,7 @@ class Summary:
             return None if None in values else sum(values)
 
         names = [name for name in asdict(cls()) if name != "duration_s"]
-        totals = {name: total(name) for name in names}
-        if total("unknown"):
-            # Classes are tested in this order, so an unknown event may be of any not yet seen.
-            for name in ("true", "detector_scatter", "phantom_scatter", "random"):
-                if totals[name]:
-                    break
-                totals[name] = None
-            totals["true"] = None
-        return cls(**totals, duration_s=duration_s)
+        return cls(**{name: total(name) for name in names}, duration_s=duration_s)
 
     @property
     def rates(self) -> Rates | None:

@@ -16,9 +16,11 @@ import filelock
 from pet_sim.errors import InputError
 from pet_sim.events import Table
 from pet_sim.files import SCRATCH_PREFIX, PathLike, atomic
+from pet_sim.phantoms.phantom import Phantom
 from pet_sim.runs.manifest import FILE_NAME, Manifest, shard_path
 from pet_sim.runs.reader import MAPS, Run, map_path
 from pet_sim.runs.shards import Shard, decode, encode, fingerprint
+from pet_sim.units import BQ_PER_MBQ
 
 _LOCK = ".lock"
 _RECORDED_PACKAGES = ("polypet", "opengate", "jax", "numpy", "xraylib")
@@ -41,6 +43,15 @@ class RunWriter:
         self.manifest.shards[shard.number] = shard.record()
         if time.monotonic() >= self._next_save:
             self.save()
+
+    def write_maps(self, phantom: Phantom, activity_mbq: float | None) -> None:
+        """Without an activity there is no map of it, since that is in Bq/mL."""
+        phantom.attenuation().write(map_path(self.path, "attenuation"), "1/mm at 511 keV")
+        if activity_mbq is not None:
+            concentration = phantom.concentration(activity_mbq * BQ_PER_MBQ)
+            concentration.write(map_path(self.path, "activity"), "Bq/mL")
+        if phantom.regions:
+            phantom.regions.labels.write(map_path(self.path, "regions"))
 
     def copy_maps(self, source: Run, names: Iterable[str]) -> None:
         for name in names:

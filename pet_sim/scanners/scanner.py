@@ -80,13 +80,33 @@ class Scanner:
         return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
 
     @cached_property
+    def cell_of(self) -> NDArray[np.intp]:
+        """(N, 3): each crystal's column, row and layer in its module."""
+        return np.concatenate([module.indices for module in self.modules])
+
+    def crystal_in(self, module: NDArray[Any], cell: NDArray[np.intp]) -> NDArray[np.int32]:
+        """The crystals in (K, 3) cells of (K,) modules, with -1 for an empty cell."""
+        crystals, first, columns, rows = self._cell_table
+        column, row, layer = cell.T
+        slot = (layer * rows.take(module) + row) * columns.take(module) + column
+        return crystals.take(first.take(module) + slot)
+
+    @cached_property
+    def _cell_table(self) -> tuple[NDArray[Any], ...]:
+        filled = np.concatenate([module.cells.ravel() for module in self.modules])
+        layers, rows, columns = np.array([module.cells.shape for module in self.modules]).T
+        sizes = layers * rows * columns
+        crystals = np.where(filled, filled.cumsum() - 1, -1).astype(np.int32)
+        return crystals, sizes.cumsum() - sizes, columns, rows
+
+    @cached_property
     def unit_of(self) -> NDArray[np.int32]:
         """(N,): each crystal's readout unit, numbered from zero."""
         if self.digitiser.readout == "module":
             return self.module_of
         if self.digitiser.readout == "crystal":
             return np.arange(len(self), dtype=np.int32)
-        cells = np.concatenate([module.indices[:, :2] for module in self.modules])
+        cells = self.cell_of[:, :2]
         blocks = np.column_stack([self.module_of, cells // self.digitiser.block_crystals])
         return np.unique(blocks, axis=0, return_inverse=True)[1].astype(np.int32)
 

@@ -1,0 +1,74 @@
+"""Which crystal a point lies in, or nearest."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial import KDTree
+
+from pet_sim.scanners.scanner import Scanner
+
+_CELLS = 2_000_000
+_NEIGHBOURS = 8
+_SLACK_MM = 1e-3
+
+
+class Locator:
+    """Tries the module nearest a point's coarse cell, by arithmetic, before any search."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        modules = scanner.modules
+        self._centres = np.array([m.centre_mm for m in modules], np.float32)
+        self._rotations = np.array([m.rotation for m in modules], np.float32)
+        self._pitches = np.array([m.pitch_mm for m in modules], np.float32)
+        self._last = np.array([m.cells.shape[::-1] for m in modules], np.float32) - 1
+
+        # A long strip's centre is far from its ends, so the search is among pieces of it.
+        faces = np.sort(scanner.sizes_mm[:, :2], axis=1)
+        pieces = np.ceil(faces[:, 1] / np.maximum(faces[:, 0], scanner.sizes_mm[:, 2])).astype(int)
+        self._owner = np.repeat(np.arange(len(scanner)), pieces)
+        piece = np.arange(len(self._owner)) - (pieces.cumsum() - pieces)[self._owner]
+        along_mm = ((piece + 0.5) / pieces[self._owner] - 0.5) * faces[self._owner, 1]
+        self._tree = KDTree(
+            scanner.centres_mm[self._owner] + scanner.strip_axes[self._owner] * along_mm[:, None]
+        )
+        corners = scanner.rectangles[0].corners_mm().reshape(-1, 3)
+        self._low, size = corners.min(axis=0).astype(np.float32), np.ptp(corners, axis=0)
+        self._cell_mm = float(size.prod() / _CELLS) ** (1 / 3)
+        self._module_in = np.full(np.ceil(size / self._cell_mm).astype(int), -1, np.int32)
+
+    def __call__(
+        self, points_mm: NDArray[np.float32]
+    ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+        """For (N, 3) points: the crystal, and the distance in mm to it, or zero within its cell."""
+        module = self._likely_module(points_mm)
+        offsets = points_mm - self._centres.take(module, axis=0)
+        local = np.einsum("ni,nij->nj", offsets, self._rotations.take(module, axis=0))
+        last, pitch = self._last.take(module, axis=0), self._pitches.take(module, axis=0)
+        exact = local / pitch + last / 2
+        cell = np.clip(np.rint(exact), 0, last)
+        crystal = self._scanner.crystal_in(module, cell.astype(np.intp))
+        beyond = np.abs(exact - cell) * pitch > pitch / 2 + _SLACK_MM
+        missed = np.flatnonzero((crystal < 0) | beyond[:, 0] | beyond[:, 1] | beyond[:, 2])
+        distance_mm = np.zeros(len(crystal), np.float32)
+        crystal[missed], distance_mm[missed] = self._searched(points_mm[missed])
+        return crystal, distance_mm
+
+    def _likely_module(self, points_mm: NDArray[np.float32]) -> NDArray[np.int32]:
+        shape = self._module_in.shape
+        index = ((points_mm - self._low) / self._cell_mm).astype(np.intp)
+        cells = np.ravel_multi_index(tuple(index.T), shape, mode="clip")
+        known = self._module_in.reshape(-1)
+        new = np.unique(cells[known.take(cells) < 0])
+        middles = self._low + (np.column_stack(np.unravel_index(new, shape)) + 0.5) * self._cell_mm
+        known[new] = self._scanner.module_of[self._owner[self._tree.query(middles)[1]]]
+        return known.take(cells)
+
+    def _searched(
+        self, points_mm: NDArray[np.float32]
+    ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+        ranks = range(1, min(_NEIGHBOURS, self._tree.n) + 1)
+        near = self._owner[self._tree.query(points_mm, list(ranks))[1]]
+        boxes = self._scanner.crystals[near]
+        local = np.einsum("nki,nkij->nkj", points_mm[:, None] - boxes.centres_mm, boxes.rotations)
+        distance_mm = np.linalg.norm(np.maximum(np.abs(local) - boxes.sizes_mm / 2, 0), axis=2)
+        return near[np.arange(len(near)), distance_mm.argmin(axis=1)], distance_mm.min(axis=1)
