@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from pet_sim.errors import InputError
 from pet_sim.grid import Grid
 from pet_sim.jax_engine.fusion import once
 from pet_sim.jax_engine.lookup import Lattice, padded, read
@@ -53,6 +54,11 @@ def index_scanner(scanner: Scanner, media: Sequence[int]) -> Detector:
     grid = _covering(scanner.rectangles[0])
     cell, module, others_mm = _neighbours(scanner, grid)
     first, entries = _linked(cell, module, grid.values.size)
+    if len(entries) >= 2 ** (31 - _DISTANCE_BITS):
+        raise InputError(
+            f"scanner {scanner.name!r} has {len(scanner.modules):,} modules, too many for the jax "
+            "engine to index: group its crystals into larger modules"
+        )
     steps = np.minimum(others_mm / grid.spacing_mm[0] * _STEPS_A_CELL, 2**_DISTANCE_BITS - 1)
     filled = np.concatenate([each.cells.ravel() for each in scanner.modules])
     starts = np.cumsum([0] + [each.cells.size for each in scanner.modules[:-1]])

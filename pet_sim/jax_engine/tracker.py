@@ -15,7 +15,7 @@ from pet_sim.jax_engine.scene import Scene
 
 CPU_SIZES = Sizes(lanes=2**10, decays=2**17, hits=3 * 2**17)
 """The lanes stay in the second-level cache."""
-ACCELERATOR_SIZES = Sizes(lanes=2**17, decays=2**21, hits=3 * 2**21)
+ACCELERATOR_SIZES = Sizes(lanes=2**17, decays=2**21, hits=4 * 2**21)
 
 DECAYS_A_KEY = 2**29
 """Photons are numbered in int32, so a longer shard goes on with a fresh key."""
