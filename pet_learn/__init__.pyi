@@ -1,4 +1,16 @@
+from .correction import correct as correct
+from .cuts import Cut as Cut
+from .cuts import study_cut as study_cut
+from .deepinsight.transform import DeepInsight as DeepInsight
+from .evaluation import Evaluation as Evaluation
+from .evaluation import evaluate as evaluate
+from .model import Model as Model
+from .model_folder import load_model as load_model
 from .recipe import Recipe as Recipe
 from .registry import MODELS as MODELS
 from .registry import make_recipe as make_recipe
 from .scan import Scan as Scan
+from .training import train as train
+from .transfer import Transfer as Transfer
+from .transfer import cross_evaluate as cross_evaluate
+from .tuning import tune as tune

@@ -41,6 +41,8 @@ class Recipe(ABC):
     steps_per_call: ClassVar[int] = 64
     """The most training steps that run in one compiled loop."""
     inference_batch: ClassVar[int] = 4096
+    adapts_to_extras: ClassVar[bool] = False
+    """Whether its features change with the presence of an attenuation map or of delayeds."""
 
     learning_rate: float = 1e-3
     l2: float = 0.0
