@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -33,19 +34,20 @@ def on_one_core(*arguments):
     return json.loads(output.splitlines()[-1])
 
 
-def steady_rate(scanner, phantom, decays, folder, **settings):
-    """Decays a second of `simulate`, from source to Parquet on disk, with fixed costs left out.
+def seconds(scanner, phantom, decays, out, **settings):
+    """Of `simulate`, from the source to Parquet on disk."""
+    begun = time.perf_counter()
+    ps.simulate(scanner, phantom, decays=decays, out=out, report=False, **settings)
+    return time.perf_counter() - begun
 
-    After a run that warms up, it is the slope between a run of 1,000 decays and one of `decays`.
-    """
-    seconds = []
-    for number, count in enumerate((1000, 1000, decays)):
-        start = time.perf_counter()
-        ps.simulate(
-            scanner, phantom, decays=count, out=folder / str(number), report=False, **settings
-        )
-        seconds.append(time.perf_counter() - start)
-    return (decays - 1000) / (seconds[2] - seconds[1])
+
+def steady_rate(scanner, phantom, decays, folder, **settings):
+    """Decays a second without start-up: after a first run, the slope from a short to a long one."""
+    _, short, long = (
+        seconds(scanner, phantom, count, folder / str(number), **settings)
+        for number, count in enumerate((1000, 1000, decays))
+    )
+    return (decays - 1000) / (long - short)
 
 
 def pinned_rate(scanner, phantom, name, decays):
@@ -74,17 +76,18 @@ def jpet(subject, folder):
     return results
 
 
-def workers(subject, folder, counts=(1, 2)):
-    """Subject 04 on local Dask clusters of one worker and of two."""
+def workers(subject, folder, most=2):
+    """Subject 04 on local Dask clusters of one worker and of `--workers`, on any GPU here."""
     scanner, phantom, rates = ps.polyhedral(), ps.brainweb(subject), {}
-    for count in counts:
+    for count in (1, most):
         with ps.connect(workers=count, engine="jax") as client:
             settings = {"engine": "jax", "client": client}
-            warm = {"decays": 1000 * count, "shards": count, "report": False}
-            ps.simulate(scanner, phantom, out=folder / f"warm{count}", **warm, **settings)
+            seconds(scanner, phantom, count, folder / f"warm{count}", shards=count, **settings)
             decays = 12_000_000 * count
-            rates[count] = steady_rate(scanner, phantom, decays, folder / str(count), **settings)
-    return {"decays_per_s": rates, "ratio": rates[counts[-1]] / rates[counts[0]]}
+            rates[count] = decays / seconds(
+                scanner, phantom, decays, folder / str(count), **settings
+            )
+    return {"decays_per_s": rates, "ratio": rates[most] / rates[1]}
 
 
 def run_command(subject, decays, out, environment=None):
@@ -139,6 +142,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("brainweb", type=Path, help="the folder of subject04_crisp_v.mnc.gz")
     parser.add_argument("parts", nargs="*", metavar="part", help=", ".join(PARTS))
+    parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rate", nargs=4, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
@@ -152,8 +156,9 @@ def main():
             print(steady_rate(*study, Path(scratch), engine=name, workers=0, shards=shards))
             return
         subject = arguments.brainweb / "subject04_crisp_v.mnc.gz"
-        for name in arguments.parts or PARTS:
-            print(json.dumps({name: PARTS[name](subject, Path(scratch) / name)}), flush=True)
+        parts = PARTS | {"workers": partial(workers, most=arguments.workers)}
+        for name in arguments.parts or parts:
+            print(json.dumps({name: parts[name](subject, Path(scratch) / name)}), flush=True)
 
 
 if __name__ == "__main__":
