@@ -1,13 +1,15 @@
-"""How flat and how well calibrated a uniform cylinder comes out, and what SSRB's limit costs.
+"""How accurate images are: uniform cylinders, the IEC phantom, a brain, and SSRB's limit.
 
-    python benchmarks/reconstruction_accuracy.py FOLDER [--scanner NAME]... [--scale 1]
+    python benchmarks/reconstruction_accuracy.py FOLDER [PART]... [--brainweb DIR] [--scale 1]
 
-The runs are simulated into FOLDER with the JAX engine, and reused if they are there. Each cylinder
-gives about two million trues, times `--scale`. Pictures go to FOLDER too.
+The parts are polyhedral, ring, jpet-total-body, obliquity, iec and brain; the last needs BrainWeb's
+subject 04. Runs are simulated into FOLDER with the JAX engine, and reused if they are there.
+`--scale` multiplies their decays. Pictures go to FOLDER too.
 """
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +21,8 @@ from pet_sim.events import end_points
 
 # Scanner: the cylinder's diameter and length in mm, its centre, its MBq, and decays.
 CYLINDERS = {
-    "polyhedral": (120, (25, -15, 10), 30, 3e7),
-    "ring": (120, (25, -15, 10), 30, 9e7),
+    "polyhedral": (120, (25, -15, 10), 30, 5e7),
+    "ring": (120, (25, -15, 10), 30, 1e8),
     "jpet-total-body": (160, (60, -40, 100), 30, 12e7),
 }
 MARGIN_MM = 12
@@ -75,6 +77,43 @@ def obliquity(folder: Path) -> None:
         )
 
 
+def iec(folder: Path, scale: float) -> None:
+    run = simulated("jpet-total-body", ps.nema_iec(), 59, 1.2e8 * scale, folder / "iec")
+    for name, figures in compared(run, folder / "iec.png", voxel_mm=3).items():
+        spheres = figures["nema"]["spheres"].values()
+        report(
+            image=name,
+            background_bias_percent=100 * figures["regions"]["background"]["bias"],
+            contrast_percent=[round(each["contrast_percent"]) for each in spheres],
+            variability_percent=[round(each["background_variability_percent"]) for each in spheres],
+            lung_residual_percent=figures["nema"]["lung_residual_percent"],
+        )
+
+
+def brain(folder: Path, scale: float, brainweb: Path) -> None:
+    head = ps.brainweb(next(brainweb.glob("subject04_crisp*")))
+    head = head.with_sphere((25, 10, 30), 14, 4).with_sphere((-30, -30, 30), 24, 0)
+    run = simulated("polyhedral", head, 40, 3e7 * scale, folder / "brain")
+    for name, figures in compared(run, folder / "brain.png").items():
+        report(
+            image=name,
+            **{key: figures[key] for key in ("total_bias", "crc", "snr", "cnr")},
+            sphere_crc=[round(each["crc"], 2) for each in figures["spheres"]],
+        )
+
+
+def compared(run: ps.Run, picture: Path, **options: object) -> dict[str, dict]:
+    images = {
+        "OSEM, trues": pet_recon.reconstruct(run, only="true", **options),
+        "OSEM, delayeds alone": pet_recon.reconstruct(run, **options),
+        "FBP, trues": pet_recon.reconstruct(run, "fbp", only="true", **options),
+    }
+    report(run=run.path.name, prompts=run.summary().prompts, trues=run.summary().true)
+    comparison = pet_recon.compare(run, images)
+    comparison.draw(picture, overwrite=True)
+    return dict(comparison.figures)
+
+
 def simulated(scanner: str, phantom: ps.Phantom, mbq: float, decays: float, out: Path) -> ps.Run:
     return ps.simulate(
         ps.load_scanner(scanner),
@@ -91,7 +130,8 @@ def simulated(scanner: str, phantom: ps.Phantom, mbq: float, decays: float, out:
 
 def report(**figures: object) -> None:
     rounded = {
-        k: round(float(v), 2) if isinstance(v, np.floating) else v for k, v in figures.items()
+        k: round(float(v), 3) if isinstance(v, float | np.floating) else v
+        for k, v in figures.items()
     }
     print(json.dumps(rounded), flush=True)
 
@@ -99,13 +139,19 @@ def report(**figures: object) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--scanner", action="append", choices=list(CYLINDERS))
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--brainweb", type=Path)
     parser.add_argument("--scale", type=float, default=1.0)
-    arguments = parser.parse_args()
-    for name in arguments.scanner or CYLINDERS:
-        cylinder(name, arguments.folder, arguments.scale)
-        if name == "polyhedral":
-            obliquity(arguments.folder)
+    given = parser.parse_args()
+    parts = {name: partial(cylinder, name, given.folder, given.scale) for name in CYLINDERS}
+    parts["obliquity"] = partial(obliquity, given.folder)
+    parts["iec"] = partial(iec, given.folder, given.scale)
+    if given.brainweb:
+        parts["brain"] = partial(brain, given.folder, given.scale, given.brainweb)
+    if strange := set(given.parts) - set(parts):
+        parser.error(f"cannot run {', '.join(strange)}; the parts are {', '.join(parts)}")
+    for name in given.parts or parts:
+        parts[name]()
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ from pet_recon.voxels import Voxels
 from pet_sim.events import Table, end_points
 from pet_sim.scanners.scanner import Scanner
 
+FEWEST_LINES = 2**19
+_MOST_LINES = 2**24
 _MOST_TRIES = 10
 """For each line asked for. A scanner that few lines meet gets fewer of them."""
 
@@ -102,6 +104,11 @@ class Detector(NamedTuple):
             ends.append(end_mm)
         crystals = np.stack([coincidences["crystal1"], coincidences["crystal2"]], axis=1)
         return Pairs(crystals.astype(np.int32), *ends)
+
+
+def line_count(wanted: float) -> int:
+    """As many lines as a normalisation wants, within what is enough and what is affordable."""
+    return int(np.clip(wanted, FEWEST_LINES, _MOST_LINES))
 
 
 class Drawn(NamedTuple):

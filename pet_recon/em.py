@@ -63,7 +63,11 @@ def ordered_subsets(
     subsets: int,
     advance: Callable[[float], None] = lambda _: None,
 ) -> Array:
-    """`em_update` from `image` on, over interleaved subsets of the batches, on all cores."""
+    """`em_update` from `image` on, over interleaved subsets of the batches, on all cores.
+
+    After two or more iterations the result is the mean over the last. Any one of its images
+    follows its own subset so closely that large regions have the noise of those events alone.
+    """
 
     def ratios(flat: Array, numbers: Sequence[int]) -> Array:
         return accumulated(
@@ -73,12 +77,14 @@ def ordered_subsets(
         )
 
     for _ in range(iterations):
+        summed = jnp.zeros(voxels.shape)
         for first in range(subsets):
             share = sum(events.counts[first::subsets]) / events.rows
             total = ratios(_framed(image), range(first, len(events), subsets))
             image = _updated(image, total, sensitivity, voxels, share)
+            summed += share * image
             advance(1)
-    return image
+    return summed if iterations > 1 else image
 
 
 def subset_count(events: int, voxels: Voxels) -> int:
@@ -86,8 +92,8 @@ def subset_count(events: int, voxels: Voxels) -> int:
 
     A voxel that no event of one subset reaches stays at zero for good.
     """
-    enough = max(4 * BATCH, voxels.count // 12)
-    return max(1, min(8, events // enough), min(UPDATES, events // (16 * enough)))
+    enough = max(2 * BATCH, voxels.count // 24)
+    return max(1, min(8, events // enough), min(UPDATES // 2, events // (16 * enough)))
 
 
 _framed = jax.jit(framed)

@@ -15,7 +15,7 @@ from pet_recon.detector import Detector, Drawn, LineSample
 from pet_recon.rays import framed_size, spread, unframed
 from pet_recon.voxels import Voxels, interpolated
 
-_LINES_A_VOXEL = 300
+_LINES_A_VOXEL = 200
 
 
 def sensitivity_image(

@@ -13,7 +13,7 @@ from jax import Array
 
 from pet_recon.attenuation import AttenuationMap
 from pet_recon.batches import Spool, batched, in_threads, picked
-from pet_recon.detector import Detector, box_crossing_mm
+from pet_recon.detector import Detector, box_crossing_mm, line_count
 from pet_recon.em import UPDATES, Events, ordered_subsets, subset_count
 from pet_recon.image import Reconstructed, refuse_empty
 from pet_recon.normalisation import sensitivity_image
@@ -64,7 +64,7 @@ def _sensitivity(scan: Scan, voxels: Voxels) -> Array:
     if scan.detector is None:
         return jnp.full(voxels.shape, voxel_mm3)
     # With lines in proportion to the events, its noise stays well below theirs.
-    lines = int(np.clip((scan.run.summary().prompts or 0) / 2, 2**18, 2**24))
+    lines = line_count((scan.run.summary().prompts or 0) / 2)
     return sensitivity_image(scan.detector, voxels, scan.attenuation, lines) * voxel_mm3
 
 

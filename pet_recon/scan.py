@@ -20,9 +20,12 @@ from pet_recon.settings import Settings
 from pet_recon.sheets import Pairs
 from pet_sim.errors import InputError
 from pet_sim.events import KIND_NAMES, Table, end_points, length
+from pet_sim.grid import Grid
 from pet_sim.runs.reader import Run
 
 _CRYSTAL_COLUMNS = ("crystal1", "crystal2")
+_DENSE_PER_MM = 0.08
+_MOST_DENSE_ML = 500
 
 
 class Recorded(NamedTuple):
@@ -148,10 +151,14 @@ def _names_crystals(run: Run) -> bool:
     return set(_CRYSTAL_COLUMNS) <= set(run.columns())
 
 
-def _traceable(grid: Any) -> AttenuationMap:
-    if not (grid.values.min() >= 0 and grid.values.max() < 1):
+def _traceable(grid: Grid) -> AttenuationMap:
+    values = grid.values
+    # Water in 1/cm could be taken for a metal, but nothing is imaged through half a litre of that.
+    dense_ml = np.count_nonzero(values > _DENSE_PER_MM) * grid.voxel_ml
+    if not (values.min() >= 0 and values.max() < 1 and dense_ml < _MOST_DENSE_ML):
         raise InputError(
-            f"the attenuation map runs from {grid.values.min():g} to {grid.values.max():g}: "
-            "it must be in 1/mm at 511 keV, where water has 0.0096"
+            f"the attenuation map runs from {values.min():g} to {values.max():g}, and "
+            f"{dense_ml:,.0f} mL of it are above {_DENSE_PER_MM}: it must be in 1/mm at 511 keV, "
+            "where water has 0.0096"
         )
     return jax.device_put(AttenuationMap.of(grid))

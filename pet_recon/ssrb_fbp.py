@@ -14,6 +14,7 @@ from jax import Array
 
 from pet_recon.attenuation import AttenuationMap
 from pet_recon.batches import Spool, accumulated, batched, in_threads, picked, row_count
+from pet_recon.detector import line_count
 from pet_recon.fbp import filtered_back_projection, tof_filtered
 from pet_recon.image import Reconstructed, refuse_empty
 from pet_recon.rays import TOF_REACH, framed_size, spread, unframed
@@ -40,7 +41,7 @@ def by_fbp(scan: Scan, settings: Settings, voxels: Voxels) -> Reconstructed:
     sine = math.sin(math.radians(settings.max_angle_deg))
     coverage = None
     if scan.detector is not None:
-        lines = int(np.clip(4 * sine * (scan.run.summary().prompts or 0), 2**19, 2**24))
+        lines = line_count(4 * sine * (scan.run.summary().prompts or 0))
         coverage = Coverage.of(scan.detector, bins, settings.max_angle_deg, lines)
     used = dict.fromkeys(["coincidences", "delayeds"][: 1 + scan.uses_delayeds], 0)
 

@@ -1,0 +1,62 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import SimpleITK
+
+from pet_recon.cli import main
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["pet-recon", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_an_image_lies_over_its_phantom_and_can_be_compared(command, water_run, tmp_path):
+    path = tmp_path / "a $x^$.nii.gz"
+    arguments = "image", water_run.path, "--voxel-mm", 6, "--iterations", 6, "--out", path
+    status, out, _ = command(*arguments, "--json")
+    result = json.loads(out)
+    assert (status, result["unit"], result["corrections"]["scatter"]) == (0, "Bq/mL", None)
+    assert (tmp_path / "a $x^$.png").read_bytes().startswith(b"\x89PNG")
+
+    image = SimpleITK.ReadImage(path)
+    values = SimpleITK.GetArrayFromImage(image)
+    middle = np.argwhere(values > values.max() / 4).mean(axis=0)[::-1]
+    assert image.TransformContinuousIndexToPhysicalPoint(middle) == pytest.approx(
+        (20, -12, 8), abs=2
+    )
+
+    status, _, err = command(*arguments)
+    assert status == 2
+    assert "exists already" in err
+
+    status, out, _ = command("compare", water_run.path, path, "--out", tmp_path / "b.png", "--json")
+    assert status == 0
+    assert 0.1 < json.loads(out)["images"][str(path)]["total_bias"] < 0.4, "scatter is left in"
+    assert (tmp_path / "b.png").exists()
+    assert "background bias" in command("compare", water_run.path, path)[1]
+
+
+def test_a_wrong_file_name_is_refused_before_any_work(command, tmp_path):
+    status, out, err = command("image", tmp_path, "--out", tmp_path / "a.png")
+    assert (status, out) == (2, "")
+    assert ".nii.gz" in err
+
+
+def test_the_command_starts_without_jax_and_the_arrays_need_no_simulator():
+    script = """
+import sys, pet_recon.cli
+assert "jax" not in sys.modules
+sys.modules.update(dict.fromkeys(["opengate", "SimpleITK", "dask", "distributed", "xraylib"]))
+[getattr(pet_recon, name) for name in pet_recon.__all__]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
