@@ -52,8 +52,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Simulate a study, or finish one that was interrupted."""
-    loaded = _study(
-        study,
+    changes = _changes(
         scanner,
         phantom,
         settings,
@@ -61,7 +60,9 @@ def run(
         run={"engine": engine, "seed": seed, "shards": shards, "keep_hits": keep_hits or None},
     )
     with _cluster(scheduler, workers) as cluster:
-        _emit_summary(ps.simulate_many({out: loaded}, **cluster)[out], as_json)
+        _emit_summary(
+            ps.simulate_many({out: ps.load_study(study, *changes)}, **cluster)[out], as_json
+        )
 
 
 @app.command()
@@ -80,8 +81,8 @@ def digitise(
 ) -> None:
     """Read a run's stored hits out again, at another activity or with other electronics."""
     clock = {"activity_mbq": float, "half_life_s": float}
-    changes = _readout_settings(settings, clock)
-    _emit_summary(ps.digitise(run, out=out, **{"activity_mbq": activity_mbq} | changes), as_json)
+    changes = _given(activity_mbq=activity_mbq) | _readout_settings(settings, clock)
+    _emit_summary(ps.digitise(run, out=out, **changes), as_json)
 
 
 @app.command()
@@ -126,8 +127,7 @@ def nema(
     tables = study_tables(None, *_changes(scanner, None, settings))
     for name in (name for name in ("phantom", "acquisition", "run") if tables.get(name)):
         raise unknown("table for the NEMA tests:", name, ("scanner", "digitiser"))
-    given = {"engine": engine, "decays": decays, "seed": seed}
-    options = {name: value for name, value in given.items() if value is not None}
+    options = _given(engine=engine, decays=decays, seed=seed)
     with _cluster(scheduler, workers) as cluster:
         result = ps.nema(scanner_of(tables), out=out, **options, **cluster)
     emit(result.to_table(), as_json, result.headlines() | {"plots": str(out / "nema.png")})
@@ -149,9 +149,9 @@ def validate(
 ) -> None:
     """Run a study on both engines, and give each figure's difference in sigma."""
     acquisition = {"decays": decays, "activity_mbq": activity_mbq}
-    loaded = _study(study, scanner, phantom, settings, acquisition=acquisition, run={"seed": seed})
+    changes = _changes(scanner, phantom, settings, acquisition=acquisition, run={"seed": seed})
     with _cluster(scheduler, workers) as cluster:
-        result = ps.validate(loaded, out, **cluster)
+        result = ps.validate(ps.load_study(study, *changes), out, **cluster)
     emit(result.to_table(), as_json, result.rows())
 
 
@@ -214,15 +214,12 @@ def _changes(
     from pet_sim.studies.tables import parsed_settings
 
     flags |= {"scanner": {"preset": scanner}, "phantom": {"preset": phantom}}
-    given = {
-        name: {key: value for key, value in table.items() if value is not None}
-        for name, table in flags.items()
-    }
+    given = {name: _given(**table) for name, table in flags.items()}
     return [given, parsed_settings(settings or ())]
 
 
-def _study(path: Path | None, *arguments: Any, **flags: dict[str, Any]) -> "ps.Study":
-    return ps.load_study(path, *_changes(*arguments, **flags))
+def _given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def _readout_settings(settings: list[str] | None, acquisition: dict[str, Any]) -> dict[str, Any]:

@@ -118,8 +118,8 @@ class Grid:
         import nibabel
 
         try:
-            image = nibabel.Nifti1Image.from_filename(path)
-            values = np.array(image.dataobj).T
+            image = nibabel.Nifti1Image.from_filename(path, mmap=False)
+            values = np.asarray(image.dataobj).T
         except (OSError, EOFError, zlib.error, nibabel.filebasedimages.ImageFileError) as error:
             raise InputError(f"{path} cannot be read as a NIfTI image: {error}") from None
         affine = _ITK_TO_NIFTI @ image.affine

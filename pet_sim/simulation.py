@@ -77,9 +77,9 @@ def simulate_many(
             out: aside.submit(_maps_and_pictures, writers[out], study, report)
             for out, study in unfinished.items()
         }
-        for out in stack.enter_context(closing(_filled(unfinished, writers, client, workers))):
-            setups[out].result()
-            writers[out].finish()
+        for done in stack.enter_context(closing(_filled(unfinished, writers, client, workers))):
+            setups[done].result()
+            writers[done].finish()
     runs = {out: Run(out) for out in studies}
     if report:
         from pet_sim.pictures.report import write_report

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,3 +13,19 @@ def sample_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("POLYPET_TEST_DATA does not name a folder")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Runs one of the three commands in a process of its own, as a user would."""
+
+    def run(name, *arguments, status=0, **options):
+        program = Path(sys.executable).with_name(name)
+        done = subprocess.run(
+            [program, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run

@@ -17,15 +17,15 @@ _EVENT = np.dtype([("time_ms", "<u4"), ("dt_ps", "<f4"), ("element1", "<u4"), ("
 _VOXEL_MM = 2.0
 
 
-def write_castor(run: Run, scanner: Scanner, reach_ps: float, folder: Path) -> None:
-    """The prompts, with no corrections. CASToR's time of flight is t1 - t2, as ours is."""
-    folder.mkdir()
+def write_castor(run: Run, scanner: Scanner, reach_ps: float, path: Path) -> None:
+    """A folder of the prompts, uncorrected. CASToR's time of flight is t1 - t2, as ours is."""
+    path.mkdir()
     # It names a file and a header's line.
     name = re.sub(r"[^A-Za-z0-9]+", "_", scanner.name).strip("_")[:60] or "scanner"
     elements = Elements(scanner)
     first = np.cumsum([0, *map(len, elements.types)])
     last_ms = 0
-    with (folder / "prompts.cdf").open("wb") as file:
+    with (path / "prompts.cdf").open("wb") as file:
         for batch in run.batches():
             events = np.empty(length(batch), _EVENT)
             events["time_ms"] = np.maximum(batch["time_ps"], 0) // PS_PER_MS
@@ -49,8 +49,8 @@ def write_castor(run: Run, scanner: Scanner, reach_ps: float, folder: Path) -> N
         "TOF resolution (ps)": max(scanner.digitiser.time_resolution_ps, 1),
         "List TOF measurement range (ps)": 2 * reach_ps,
     }
-    _write_header(folder / "prompts.cdh", header)
-    _write_scanner(elements, name, folder)
+    _write_header(path / "prompts.cdh", header)
+    _write_scanner(elements, name, path)
 
 
 def _write_scanner(elements: Elements, name: str, folder: Path) -> None:

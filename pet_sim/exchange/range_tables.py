@@ -24,7 +24,14 @@ class Range:
 
 def material_ranges(path: PathLike) -> list[Range]:
     """Rows of `low high material`, with the name as the value. Colours after it are ignored."""
-    return [Range(low, high, rest[0], where) for low, high, rest, where in _rows(path)]
+    ranges = [Range(low, high, rest[0], where) for low, high, rest, where in _rows(path)]
+    for each in ranges:
+        if _number(each.value) is not None:
+            raise InputError(
+                f"{each.where} has {each.value} where the material's name belongs: "
+                "write `low high material`, with decimal points"
+            )
+    return ranges
 
 
 def activity_ranges(path: PathLike) -> list[Range]:
@@ -41,7 +48,8 @@ def activity_ranges(path: PathLike) -> list[Range]:
 
 
 def _rows(path: PathLike) -> list[tuple[float, float, list[str], str]]:
-    rows, promised = [], None
+    rows: list[tuple[float, float, list[str], str]] = []
+    promised = None
     for number, line in enumerate(read_text(path).splitlines(), 1):
         words = re.findall(r"[^\s;,]+", line.partition("#")[0].replace("\x1a", ""))
         where = f"line {number} of {path}"

@@ -168,7 +168,7 @@ def _ends(branches: list[str], counters: Mapping[str, str]) -> tuple[dict[str, s
 
 def _with_role(tree: Tree) -> Tree:
     """By its branches or its name where they tell, and else by its first rows."""
-    (sample,) = tree.batches([*_NEEDED, "event"], _SAMPLE_ROWS)
+    sample, *_ = tree.batches([*_NEEDED, "event"], _SAMPLE_ROWS)
     role: Role
     if len(sample) == 2:
         closest_ps = np.abs(sample[0]["time_ps"] - sample[1]["time_ps"]).min()

@@ -63,7 +63,7 @@ def to_gate(
     sim.check_volumes_overlap = False
     grids = (phantom.labels, phantom.activity)
     corners = [scanner.rectangles[0].corners_mm().reshape(-1, 3)]
-    corners += [[grid.low_mm, grid.low_mm + grid.size_mm] for grid in grids]
+    corners += [np.stack([grid.low_mm, grid.low_mm + grid.size_mm]) for grid in grids]
     sim.world.size = (2 * np.abs(np.concatenate(corners)).max(axis=0) + 20).tolist()
     sim.world.material = _VACUUM
 

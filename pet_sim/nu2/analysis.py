@@ -147,7 +147,7 @@ def count_rates(
         # While randoms are few the curves are nearly straight.
         activity_mbq *= 4 if random < 0.02 * real else math.sqrt(2)
     columns = np.array(points).T
-    return CountRates(*columns.tolist(), *_peak(columns[1], columns[-1]))
+    return CountRates(*[*columns.tolist(), *_peak(columns[1], columns[-1])])
 
 
 def _peak(x: NDArray[np.float64], y: NDArray[np.float64]) -> tuple[float, float]:

@@ -28,7 +28,7 @@ def show(
             draw_scene(axes, scanner, elevation_deg=elevation_deg)
     else:
         figure = new_figure(16, 7)
-        left, right = figure.subfigures(1, 2, width_ratios=(2, 3))
+        left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(2, 3))[0]
         attenuation = phantom.attenuation()
         draw_scene(left.subplots(), scanner, attenuation, phantom.activity)
         draw_maps(right, phantom.activity, attenuation, phantom.spheres, "relative activity")

@@ -80,9 +80,8 @@ def draw_scene(
 
 def _crystals(scanner: Scanner, view: NDArray[Any], cut_open: bool) -> Patches:
     """The faces that look at the viewer, less the modules that would hide the phantom."""
-    boxes, module = scanner.crystals, scanner.module_of
-    if len(scanner) > _MOST_DRAWN_CRYSTALS:
-        boxes, module = scanner.rectangles
+    few = len(scanner) <= _MOST_DRAWN_CRYSTALS
+    boxes, module = (scanner.crystals, scanner.module_of) if few else scanner.rectangles
     materials = list(dict.fromkeys(each.material for each in scanner.modules))
     palette = np.array([to_rgb(colour) for colour in _CRYSTAL_COLOURS])
     colours = palette[[materials.index(each.material) % len(palette) for each in scanner.modules]]

@@ -25,7 +25,7 @@ def draw_slices(
     row: Sequence[Axes], grid: Grid, through_mm: ArrayLike, label: str, colours: str
 ) -> None:
     """Transverse, coronal and sagittal slices on one scale, with its bar."""
-    index = np.floor((through_mm - grid.low_mm) / grid.spacing_mm).astype(int)
+    index = np.floor(np.subtract(through_mm, grid.low_mm) / grid.spacing_mm).astype(int)
     index = index.clip(0, np.array(grid.values.shape[::-1]) - 1)
     low, high = grid.low_mm, grid.low_mm + grid.size_mm
     filled = grid.values[grid.values > 0]

@@ -65,5 +65,5 @@ def _timed_pulses(
 
     pieces = (piece for batch in batches for piece in whole_events(batch) if len(piece["event"]))
     # A shard in which nothing was hit still has tables, with their columns.
-    yield timed(next(pieces, None) or empty_hits())
+    yield timed(next(pieces, empty_hits()))
     yield from map(timed, pieces)

@@ -94,8 +94,8 @@ class Sorter:
 
         energy_kev = singles["energy_kev"].take(one) + singles["energy_kev"].take(two)
         kept = _kept(self._settings.multiples, one, self._good(singles, one, two), energy_kev)
-        ends = [take(singles, rows[kept]) for rows in (one, two)]
-        return pair_up(*(end | self._positions(end) for end in ends), delay_ps), filled
+        a, b = (take(singles, rows[kept]) for rows in (one, two))
+        return pair_up(a | self._positions(a), b | self._positions(b), delay_ps), filled
 
     def _positions(self, singles: Table) -> Table:
         """What the scanner reports: the crystal's centre, moved along it for a strip."""

@@ -73,7 +73,7 @@ class Run:
     def regions(self) -> Regions | None:
         """Truth: the phantom's named tissues."""
         labels = self._map("regions")
-        return labels and Regions(labels, self.study["phantom"]["regions"])
+        return Regions(labels, self.study["phantom"]["regions"]) if labels else None
 
     @property
     def spheres(self) -> tuple[Sphere, ...]:

@@ -71,15 +71,15 @@ class Summary:
 
     @property
     def scatter_fraction(self) -> float | None:
-        return self.rates and self.rates.scatter_fraction
+        return self.rates.scatter_fraction if self.rates else None
 
     @property
     def random_fraction(self) -> float | None:
-        return self.rates and self.rates.random_fraction
+        return self.rates.random_fraction if self.rates else None
 
     @property
     def necr_cps(self) -> float | None:
-        return self.rates and self.rates.necr_cps
+        return self.rates.necr_cps if self.rates else None
 
     def to_table(self) -> dict[str, Any]:
         derived = ("sensitivity", "scatter_fraction", "random_fraction", "necr_cps")

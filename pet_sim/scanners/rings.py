@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pet_sim import materials
 from pet_sim.errors import InputError, require_non_negative, require_positive
+from pet_sim.grid import vector
 from pet_sim.scanners.module import Module
 from pet_sim.scanners.scanner import Scanner, refuse_too_many
 from pet_sim.units import Vector
@@ -49,11 +50,8 @@ def ring(
     scintillator = materials.material(material)
     heights = (np.arange(sections) - (sections - 1) / 2) * (length + section_gap_mm)
     frames = [_facing_out(angle) for angle in 2 * np.pi * np.arange(modules) / modules]
-    placed = (
-        Module(cells, crystal_mm, pitch, frame @ (0, z, radius_mm + depth / 2), frame, scintillator)
-        for z in heights
-        for frame in frames
-    )
+    centres = [(vector(f @ (0, z, radius_mm + depth / 2)), f) for z in heights for f in frames]
+    placed = (Module(cells, crystal_mm, pitch, at, frame, scintillator) for at, frame in centres)
     return Scanner(tuple(placed), name="ring")
 
 

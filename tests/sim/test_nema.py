@@ -1,0 +1,85 @@
+import json
+
+import numpy as np
+import pytest
+
+import pet_sim as ps
+from pet_sim.nu2 import analysis
+from pet_sim.nu2.protocol import _longest
+from pet_sim.phantoms.nema import nema_scatter
+
+QUICK = {"engine": "jax", "workers": 0}
+
+
+def test_a_thin_ring_has_the_sensitivity_of_its_solid_angle(tmp_path):
+    """Plastic 10 mm deep stops few photons, so one interaction is all that matters."""
+    ring = ps.ring(300, 1, columns=1, crystal_mm=(30, 300, 10), gap_mm=0, material="ej-230")
+    # A photon that scatters across the ring takes 2 ns, and so makes no pair.
+    ring = ring.with_digitiser(
+        energy_window_kev=(0, 1000),
+        energy_resolution=0,
+        time_resolution_ps=0,
+        coincidence_window_ns=0.5,
+        min_transaxial_distance_mm=595,
+    )
+    run = ps.simulate(
+        ring,
+        ps.nema_sensitivity(),
+        decays=10**6,
+        out=tmp_path,
+        report=False,
+        activity_mbq=0.01,
+        **QUICK,
+    )
+    cosine = (np.arange(2000) + 0.5) / 2000
+    sine = np.sqrt(1 - cosine**2)
+    stopped = -np.expm1(-10 * ring.modules[0].material.attenuation_per_mm() / sine)
+    seen_mm = np.maximum(300 - 2 * 305 * cosine / sine, 0)
+    covered = len(ring) * 30 / (2 * np.pi * 305)
+    expected = 1000 * covered * np.mean(stopped**2 * seen_mm / 700)
+    result = analysis.sensitivity(run, ring, 700)
+    assert result.cps_per_kbq == pytest.approx(expected, abs=4 * result.sigma_cps_per_kbq)
+    assert np.trapezoid(result.profile_cps_per_kbq, result.z_mm) / 700 == pytest.approx(
+        result.cps_per_kbq, rel=0.03
+    )
+
+
+def test_the_sinogram_method_finds_a_level_background_under_the_peak():
+    rng = np.random.default_rng(1)
+    distance = np.append(rng.normal(0, 3, 60_000), rng.uniform(-70, 70, 40_000))
+    angle = rng.uniform(0, 2 * np.pi, len(distance))
+    along, across = (
+        np.array([np.cos(angle), np.sin(angle)]),
+        np.array([-np.sin(angle), np.cos(angle)]),
+    )
+    middle = np.array([[0], [-45]]) + distance * across
+    lines = {"kind": np.int8(np.arange(100_000) >= 60_000)}
+    for end, sign in ((1, -1), (2, 1)):
+        x, y = middle + sign * 400 * along
+        lines |= {f"x{end}_mm": x, f"y{end}_mm": y, f"z{end}_mm": 0 * x}
+    result = analysis.scatter([lines], (0, -45))
+    assert result.labelled_fraction == pytest.approx(0.4)
+    assert result.fraction == pytest.approx(0.4, abs=4 * result.sigma) and result.sigma < 0.004
+
+
+def test_the_command_finds_a_peak_and_writes_its_files(command, tmp_path):
+    arguments = ["--scanner", "ring", "--engine", "jax", "--decays", "6e5", "--workers", 0]
+    figures = json.loads(command("pet-sim", "nema", *arguments, "--out", tmp_path, "--json").stdout)
+    assert (
+        figures == json.loads((tmp_path / "nema.json").read_text())
+        and (tmp_path / "nema.png").exists()
+    )
+    rates = {name: np.array(values) for name, values in figures["count_rates"].items()}
+    assert rates["necr_cps"][0] < rates["peak_necr_cps"] > rates["necr_cps"][-1]
+    assert rates["peak_necr_cps"] == pytest.approx(rates["necr_cps"].max(), rel=0.03)
+    # The sinogram cannot see photons that scattered by a few degrees.
+    assert 0 < figures["labelled_scatter_fraction"] - figures["scatter_fraction"] < 0.08
+    assert (np.diff(rates["true_cps"] / rates["activity_mbq"])[2:] < 0).all()
+
+
+def test_sources_are_shortened_to_fit_a_closed_scanner(small_ring):
+    def phantom(length_mm):
+        return nema_scatter(length_mm=length_mm)
+
+    assert 150 < _longest(ps.polyhedral(), phantom) < 306
+    assert _longest(small_ring, phantom) == 0 and _longest(ps.ring(), phantom) == 700
