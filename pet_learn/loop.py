@@ -23,6 +23,8 @@ from pet_learn.recipe import Features, Fitted, Recipe
 from pet_sim.accelerator import enable_compilation_cache
 from pet_sim.errors import InputError
 
+_SMALLEST_BATCH = 32
+
 
 class DivergenceError(InputError):
     """The loss became NaN or infinite before any epoch was finished."""
@@ -122,7 +124,7 @@ def fit_network(
 
 def _epoch_shape(events: int, recipe: Recipe) -> tuple[int, int, int]:
     """Calls, steps in a call and events in a step. The last call is filled up with repeats."""
-    batch = min(recipe.batch_size, events)
+    batch = min(recipe.batch_size, max(events // recipe.fewest_steps, _SMALLEST_BATCH), events)
     steps = math.ceil(events / batch)
     calls = math.ceil(steps / recipe.steps_per_call)
     return calls, math.ceil(steps / calls), batch

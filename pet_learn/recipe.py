@@ -40,6 +40,8 @@ class Recipe(ABC):
     """Scores are clipped to this. The higher, the likelier that the event is true."""
     steps_per_call: ClassVar[int] = 64
     """The most training steps that run in one compiled loop."""
+    fewest_steps: ClassVar[int] = 1
+    """On few events the batches shrink, so that an epoch still has this many."""
     inference_batch: ClassVar[int] = 4096
     adapts_to_extras: ClassVar[bool] = False
     """Whether its features change with the presence of an attenuation map or of delayeds."""

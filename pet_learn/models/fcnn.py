@@ -29,6 +29,7 @@ TARGETS = (10.0, 0.0, 0.0, -10.0)
 class Fcnn(Recipe):
     name: ClassVar[str] = "fcnn"
     score_range: ClassVar[tuple[float, float]] = (-12.0, 12.0)
+    fewest_steps: ClassVar[int] = 128
 
     widths: tuple[int, ...] = (511, 217, 126, 18, 1)
     learning_rate: float = 0.0016658

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
+from jax.scipy.ndimage import map_coordinates
 
 from pet_learn.batching import in_batches
 from pet_learn.first_pass import FirstPass, timing_sigma_mm
@@ -25,13 +26,14 @@ if TYPE_CHECKING:
 
 _FLOOR = 0.01
 """Added to a first-pass image before its logarithm is taken."""
-_WILDEST = 6.0
+_WILDEST = 10.0
 """Standardised features are clipped to this, so that the network never extrapolates far."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Physics(Recipe):
     name: ClassVar[str] = "physics"
+    fewest_steps: ClassVar[int] = 256
     inference_batch: ClassVar[int] = 8192
     adapts_to_extras: ClassVar[bool] = True
 
@@ -89,53 +91,47 @@ class _Network(nnx.Module):
         return self.layers(features) + log_randoms[:, None] * is_random
 
 
-@partial(jax.jit, static_argnums=1)
+@partial(jax.jit, static_argnames="sigma_mm")
 def event_features(scene: FirstPass, sigma_mm: float, events: Table) -> jax.Array:
-    low, high, start, end, offset = _ordered(events)
-    v = scene.voxels
-    along = end - start
-    length = jnp.linalg.norm(along, axis=1).clip(1e-3)
-    point = tof_points_mm(start, end, offset)
-    cross = jnp.cross(start, along)
+    """(N, 15). The images enter only as ratios, which hold for any subject and number of events."""
+    low_kev, high_kev, start, end, offset_mm = _ordered(events)
+    chord = end - start
+    length_mm = jnp.linalg.norm(chord, axis=1).clip(1e-3)
+    across_mm = jnp.hypot(chord[:, 0], chord[:, 1]).clip(1e-3)
+    line = (scene.voxels, start, end)
+    spacing, origin = jnp.array(scene.voxels.spacing_mm), jnp.array(scene.voxels.origin_mm)
+    index = list(((tof_points_mm(start, end, offset_mm) - origin) / spacing).T[::-1])
 
-    def near(image, shift=0.0, s=sigma_mm):
-        return line_integrals(image, v, start, end, offset + shift * sigma_mm, s)
+    def log_at_point(image: jax.Array, floor: Any = _FLOOR) -> jax.Array:
+        return _log(map_coordinates(image, index, order=1), floor)
 
-    def log(x):
-        return jnp.log(x.clip(0) + _FLOOR)
-
-    sharp = v.spacing_mm[0] * 0.6
-    wide = log(near(scene.wide, s=sharp))
-    broad = log(near(scene.broad, s=sharp))
-    inner = tof_points_mm(start, end, offset.clip(-length / 2, length / 2))
-    first = line_integrals(scene.attenuation, v, start, inner)
-    second = line_integrals(scene.attenuation, v, inner, end)
-    columns = dict(
-        low=low,
-        high=high,
-        offset=offset,
-        length=length,
-        miss=jnp.linalg.norm(cross, axis=1) / length,
-        slope=jnp.abs(along[:, 2]) / length,
-        radius=jnp.abs(cross[:, 2]) / jnp.hypot(along[:, 0], along[:, 1]).clip(1e-3),
-        mu=first + second,
-        logmu=jnp.log(first + second + 0.02),
-        muside=first - second,
-        mutof=jnp.log(near(scene.attenuation) + 1e-4),
-        fine=log(near(scene.fine)) - wide,
-        finepoint=log(near(scene.fine, s=sharp)) - wide,
-        fineline=log(line_integrals(scene.fine, v, start, end) / 100) - wide,
-        wideline=log(line_integrals(scene.wide, v, start, end) / 100) - wide,
-        widetof=log(near(scene.wide)) - wide,
-        toward=log(near(scene.wide, -1.5, sharp)) - wide,
-        away=log(near(scene.wide, 1.5, sharp)) - wide,
-        wide=wide,
-        broad=broad - wide,
-        randoms=jnp.log(near(scene.randoms, s=sharp) + scene.least_randoms) - wide,
+    attenuation = line_integrals(scene.attenuation, *line)
+    wide = log_at_point(scene.wide)
+    columns = (
+        low_kev,
+        high_kev,
+        # A scattered photon has less energy, and comes late.
+        (offset_mm / length_mm).clip(-0.6, 0.6),
+        # What a pair of detectors sees depends on their distance, the angles, and their layers.
+        length_mm,
+        jnp.abs(chord[:, 2]) / length_mm,
+        jnp.abs(start[:, 0] * end[:, 1] - start[:, 1] * end[:, 0]) / across_mm,
+        jnp.hypot(start[:, 0], start[:, 1]),
+        jnp.hypot(end[:, 0], end[:, 1]),
+        attenuation,
+        _log(attenuation, 0.02),
+        _log(line_integrals(scene.attenuation, *line, offset_mm, sigma_mm), 1e-4),
+        # Trues follow the sharp image along their line; scatter follows the blurred ones.
+        _log(line_integrals(scene.fine, *line, offset_mm, sigma_mm), _FLOOR) - wide,
+        _log(line_integrals(scene.fine, *line) / 100, _FLOOR) - wide,
+        log_at_point(scene.broad) - wide,
+        log_at_point(scene.randoms, scene.least_randoms) - wide,
     )
-    global NAMES
-    NAMES = list(columns)
-    return jnp.stack(list(columns.values()), axis=1)
+    return jnp.stack(columns, axis=1)
+
+
+def _log(values: jax.Array, floor: Any) -> jax.Array:
+    return jnp.log(values.clip(0) + floor)
 
 
 def _ordered(events: Table) -> tuple[jax.Array, ...]:
@@ -150,8 +146,7 @@ def _ordered(events: Table) -> tuple[jax.Array, ...]:
         first, second = events[key.format(1)], events[key.format(2)]
         return jnp.where(swap, second, first), jnp.where(swap, first, second)
 
-    start, end = (
-        jnp.stack(axes, axis=1) for axes in zip(*(pair(f"{a}{{}}_mm") for a in "xyz"), strict=True)
-    )
+    ends = zip(*map(pair, ("x{}_mm", "y{}_mm", "z{}_mm")), strict=True)
+    start, end = (jnp.stack(axes, axis=1) for axes in ends)
     offset = tof_offset_mm(jnp.where(swap, -events["dt_ps"], events["dt_ps"]))
     return *pair("energy{}_kev"), start, end, offset

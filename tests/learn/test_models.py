@@ -1,0 +1,113 @@
+"""What `fcnn` and `physics` must achieve, and what they must not depend on."""
+
+import numpy as np
+import pytest
+from flax import nnx
+
+import pet_learn
+import pet_recon
+import pet_sim as ps
+from pet_learn.models.fcnn import Fcnn
+from pet_sim.events import TRUTH_COLUMNS
+
+
+def test_fcnn_has_the_papers_layers_and_targets(fcnn):
+    sizes = [layer.out_features for layer in fcnn.classifier.network.layers]
+    assert (fcnn.classifier.network.layers[0].in_features, sizes) == (9, [511, 217, 126, 18, 1, 1])
+    assert Fcnn().loss(np.full((4, 1), 1.0), np.arange(4)).tolist() == [81, 1, 1, 121]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_lone_relu_starts_alive(seed):
+    inputs = np.random.default_rng(seed).normal(size=(256, 9)).astype(np.float32)
+    scores = np.asarray(Fcnn().network({}, nnx.Rngs(seed))(inputs))
+    assert np.abs(scores).max() < 5 and scores.std() > 0
+
+
+def test_physics_beats_fcnn_on_the_same_events_and_both_are_calibrated(physics, fcnn, unseen_run):
+    ours, papers = physics.evaluate(unseen_run), fcnn.evaluate(unseen_run)
+    assert ours.events == papers.events and ours.before == papers.before
+    assert ours.necr_gain > papers.necr_gain > 0.15
+    assert ours.ppv_at_95 > papers.ppv_at_95
+    assert ours.calibration_error < 0.02 and papers.calibration_error < 0.03
+
+
+def test_evaluation_agrees_with_counting_the_predictions(physics, unseen_run):
+    predicted, result = physics.predict(unseen_run), physics.evaluate(unseen_run, events=20_000)
+    rows = np.flatnonzero(predicted["inside"])[:20_000]
+    kind, score = unseen_run.read()["kind"][rows], predicted["score"][rows]
+    kept = score >= physics.threshold
+    assert result.events == 20_000
+    assert result.trues_kept == pytest.approx(kept[kind == 0].mean())
+    lowest = np.quantile(score[kind == 0], 0.05)
+    assert result.ppv_at_95 == pytest.approx((kind[score >= lowest] == 0).mean(), abs=2e-4)
+    assert result.confusion.sum(axis=1).tolist() == np.bincount(kind).tolist()
+    whole = physics.evaluate(unseen_run)
+    assert result.before.necr_cps == pytest.approx(whole.before.necr_cps, rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["physics", "fcnn"])
+def test_scrambling_the_truth_changes_no_prediction(name, request, unseen_run, rewritten, tmp_path):
+    rng = np.random.default_rng(0)
+    scrambled = rewritten(
+        unseen_run, lambda e: e | {key: rng.permutation(e[key]) for key in TRUTH_COLUMNS}
+    )
+    truth = unseen_run.activity
+    truth.with_values(rng.random(truth.values.shape, np.float32)).write(
+        scrambled.path / "activity.nii.gz"
+    )
+    assert (scrambled.read()["kind"] != unseen_run.read()["kind"]).mean() > 0.4
+    model = request.getfixturevalue(name)
+    expected = model.predict(unseen_run)
+    corrected = model.correct(scrambled, out=tmp_path / "corrected").read()
+    for column in ("score", "weight"):
+        np.testing.assert_array_equal(corrected[column], expected[column])
+
+
+def test_physics_does_not_depend_on_the_order_of_the_photons(physics, unseen_run):
+    scan = pet_learn.Scan(unseen_run)
+    events, score = next(scan.batches()), physics.scorer(scan)
+    events["energy2_kev"] = np.where(events["x1_mm"] > 0, *(events[f"energy{n}_kev"] for n in "12"))
+    swapped = {name.translate(str.maketrans("12", "21")): events[name] for name in events}
+    swapped["dt_ps"] = -events["dt_ps"]
+    np.testing.assert_array_equal(score(swapped)["probabilities"], score(events)["probabilities"])
+
+
+@pytest.mark.parametrize("activity_mbq", [20, 240])
+def test_physics_finds_each_class_at_an_activity_that_it_never_saw(
+    activity_mbq, physics, unseen_run, tmp_path
+):
+    run = ps.digitise(unseen_run, out=tmp_path / "run", activity_mbq=activity_mbq, report=False)
+    expected = physics.predict(run)["probabilities"].sum(axis=0)
+    counts = np.bincount(run.read()["kind"])
+    assert (np.abs(expected - counts) < 4 * np.sqrt(counts) + 0.02 * counts).all()
+    assert physics.evaluate(run).calibration_error < 0.02
+
+
+def test_the_default_correction_keeps_lesions_that_training_never_had(
+    physics, scan_cylinder, tmp_path
+):
+    spheres = [((35, 25, 0), 36, 4.0), ((-30, 30, 0), 44, 0.0)]
+    run = scan_cylinder(3, decays=3_000_000, activity_mbq=40, spheres=spheres)
+    images = {
+        "trues": pet_recon.reconstruct(run, only="true", voxel_mm=6),
+        "corrected": pet_recon.reconstruct(physics.correct(run, tmp_path / "run"), voxel_mm=6),
+    }
+    trues, corrected = (
+        np.array([each["mean"] for each in (f["regions"]["background"], *f["spheres"])])
+        for f in pet_recon.compare(run, images).figures.values()
+    )
+    gaps = (corrected - trues) / trues[[0, 1, 0]]
+    # The lesions' own noise is about 1.5% in so short a scan.
+    assert (np.abs(gaps) < [0.03, 0.06, 0.06]).all()
+
+
+def test_physics_serves_a_run_with_no_scanner_map_or_delayeds(
+    physics, training_run, unseen_run, rewritten
+):
+    bare = {"without": ("scanner", "digitiser", "phantom", "acquisition", "delayeds"), "maps": ()}
+    model = pet_learn.train(rewritten(training_run, **bare), events=20_000, epochs=3)
+    result = model.evaluate(rewritten(unseen_run, **bare))
+    assert result.auc > 0.85 and result.before.necr_cps is None
+    with pytest.raises(ps.InputError, match="only one of them has the delayeds"):
+        physics.predict(rewritten(unseen_run, without=["delayeds"]))
