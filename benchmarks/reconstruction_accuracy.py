@@ -21,9 +21,9 @@ from pet_sim.events import end_points
 
 # Scanner: the cylinder's diameter and length in mm, its centre, its MBq, and decays.
 CYLINDERS = {
-    "polyhedral": (120, (25, -15, 10), 30, 5e7),
-    "ring": (120, (25, -15, 10), 30, 1e8),
-    "jpet-total-body": (160, (60, -40, 100), 30, 12e7),
+    "polyhedral": (120, (25, -15, 10), 5, 3e7),
+    "ring": (120, (25, -15, 10), 10, 6e7),
+    "jpet-total-body": (120, (60, -40, 100), 10, 1e8),
 }
 MARGIN_MM = 12
 
@@ -78,7 +78,7 @@ def obliquity(folder: Path) -> None:
 
 
 def iec(folder: Path, scale: float) -> None:
-    run = simulated("jpet-total-body", ps.nema_iec(), 59, 1.2e8 * scale, folder / "iec")
+    run = simulated("jpet-total-body", ps.nema_iec(), 59, 1e8 * scale, folder / "iec")
     for name, figures in compared(run, folder / "iec.png", voxel_mm=3).items():
         spheres = figures["nema"]["spheres"].values()
         report(

@@ -6,7 +6,7 @@ import os
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, Self, TypeVar
 
@@ -76,21 +76,6 @@ def in_threads(function: Callable[[Any], Result], items: Iterable[Any]) -> Itera
         yield from (each.result() for each in running)
 
 
-def accumulated(add: Callable[[Array, Any], Array], size: int, items: Sequence[Any]) -> Array:
-    """(size,): zeros, after `add(total, item)` for every item. `add` may donate its total."""
-    threads = max(1, min(thread_count(), len(items), _SUMS_BYTES // (4 * size)))
-
-    def share(first: int) -> Array:
-        total = jax.numpy.zeros(size, np.float32)
-        for item in items[first::threads]:
-            total = add(total, item).block_until_ready()
-        return total
-
-    with ThreadPoolExecutor(threads) as pool:
-        first, *others = pool.map(share, range(threads))
-    return sum(others, first)
-
-
 class Spool(Generic[Rows]):
     """Batches that can be read again in any order. Past 256 MB they move to a temporary file."""
 
@@ -124,6 +109,26 @@ class Spool(Generic[Rows]):
 
     def __iter__(self) -> Iterator[Rows]:
         return map(self.__getitem__, range(len(self)))
+
+    def summed(
+        self, add: Callable[..., Array], size: int, *arguments: Any, which: slice = slice(None)
+    ) -> Array:
+        """(size,): zeros, after `add(total, batch, *arguments)` for `which` batches, on all cores.
+
+        `add` may donate its total.
+        """
+        numbers = range(len(self))[which]
+        threads = max(1, min(thread_count(), len(numbers), _SUMS_BYTES // (4 * size)))
+
+        def share(first: int) -> Array:
+            total = jax.numpy.zeros(size, np.float32)
+            for number in numbers[first::threads]:
+                total = add(total, self[number], *arguments).block_until_ready()
+            return total
+
+        with ThreadPoolExecutor(threads) as pool:
+            first, *others = pool.map(share, range(threads))
+        return sum(others, first)
 
     def __enter__(self) -> Self:
         return self

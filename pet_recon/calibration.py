@@ -21,6 +21,7 @@ import pet_sim
 from pet_recon.batches import batched
 from pet_recon.detector import Detector, Drawn, LineSample, box_crossing_mm
 from pet_recon.rays import tof_offset_mm, tof_points_mm
+from pet_recon.sheets import extent_mm
 from pet_recon.voxels import Voxels
 from pet_sim.console import log
 from pet_sim.errors import InputError
@@ -70,10 +71,8 @@ def calibrate(scanner: Scanner) -> Calibration:
     if path.exists():
         return Calibration(**json.loads(path.read_bytes()))
     log(f"Calibrating scanner {scanner.name!r} with a simulated scan; the result is cached.")
-    low_mm, high_mm = scanner.centres_mm.min(axis=0), scanner.centres_mm.max(axis=0)
-    size_mm = _SOURCE_SHARE * np.maximum(high_mm - low_mm, scanner.sizes_mm.min())
-    size_mm[2] = max(size_mm[2], _SOURCE_SHARE * np.ptp(scanner.crystals.corners_mm()[..., 2]))
-    source = Voxels.centred((1, 1, 1), size_mm, (low_mm + high_mm) / 2)
+    low_mm, high_mm = extent_mm(scanner)
+    source = Voxels.centred((1, 1, 1), _SOURCE_SHARE * (high_mm - low_mm), (low_mm + high_mm) / 2)
     calibration = _fitted(scanner, source, *_scanned(scanner, source))
     with atomic(path) as scratch:
         scratch.write_text(json.dumps(asdict(calibration)), encoding="utf-8")

@@ -15,6 +15,7 @@ from pet_sim.runs.reader import Run
 from pet_sim.scanners.scanner import Scanner
 
 _COUNTERS = ("arrived", "live", "singles")
+_SHARD_COUNTS = ("start_s", "end_s", "windows", "lone_windows")
 _EVENTS_LOOKED_AT = 100_000
 _PRIOR_PULSES = 50
 """A unit with few pulses leans on the scanner's mean as if it had this many more."""
@@ -38,13 +39,15 @@ class CountLosses:
     """The share of trues that is left, after `live` has been applied to both their ends."""
 
 
-def count_losses(run: Run, scanner: Scanner, mean_life_s: float) -> CountLosses:
-    """Averaged over the decays of a run that has `counters`."""
+def count_losses(run: Run, scanner: Scanner, mean_life_s: float) -> CountLosses | None:
+    """Averaged over the run's decays; None if it did not count what is needed."""
+    shards = [run.manifest.shards[number]["counts"] for number in sorted(run.manifest.shards)]
+    if "counters" not in run.tables or None in (c.get(n) for c in shards for n in _SHARD_COUNTS):
+        return None
     settings, unit_of = scanner.digitiser, scanner.unit_of
     same_units = _same_units_chance(run, unit_of)
     totals = np.zeros((3, unit_of.max() + 1))
     decays, kept = [], []
-    shards = (run.manifest.shards[number]["counts"] for number in sorted(run.manifest.shards))
     for counts, counters in zip(shards, run.batches("counters"), strict=True):
         units = unit_of[counters["crystal"]]
         by_unit = np.array([np.bincount(units, counters[n], totals.shape[1]) for n in _COUNTERS])

@@ -6,7 +6,7 @@ efficiency cancels from the update, and is left only in the sensitivity image.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pet_recon.batches import BATCH, Spool, accumulated
+from pet_recon.batches import BATCH, Spool
 from pet_recon.rays import Rays, chunked, framed, unframed
 from pet_recon.voxels import Voxels
 
@@ -49,7 +49,7 @@ def em_update(
     `sensitivity` is [z, y, x]: the events expected from a value of one in each voxel.
     """
     flat = framed(image)
-    ratios = _add_ratios(jnp.zeros_like(flat), flat, voxels, events, sigma_mm)
+    ratios = _add_ratios(jnp.zeros_like(flat), events, flat, voxels, sigma_mm)
     return _updated(image, ratios, sensitivity, voxels)
 
 
@@ -68,19 +68,12 @@ def ordered_subsets(
     After two or more iterations the result is the mean over the last. Any one of its images
     follows its own subset so closely that large regions have the noise of those events alone.
     """
-
-    def ratios(flat: Array, numbers: Sequence[int]) -> Array:
-        return accumulated(
-            lambda total, number: _add_ratios(total, flat, voxels, events[number], sigma_mm),
-            len(flat),
-            numbers,
-        )
-
     for _ in range(iterations):
         summed = jnp.zeros(voxels.shape)
         for first in range(subsets):
-            share = sum(events.counts[first::subsets]) / events.rows
-            total = ratios(_framed(image), range(first, len(events), subsets))
+            subset, flat = slice(first, None, subsets), _framed(image)
+            share = sum(events.counts[subset]) / events.rows
+            total = events.summed(_add_ratios, len(flat), flat, voxels, sigma_mm, which=subset)
             image = _updated(image, total, sensitivity, voxels, share)
             summed += share * image
             advance(1)
@@ -101,7 +94,7 @@ _framed = jax.jit(framed)
 
 @partial(jax.jit, static_argnames="sigma_mm", donate_argnums=0)
 def _add_ratios(
-    total: Array, flat: Array, voxels: Voxels, events: Events, sigma_mm: float | None
+    total: Array, events: Events, flat: Array, voxels: Voxels, sigma_mm: float | None
 ) -> Array:
     """Back-project weight / (projection + background), finding each line's samples once."""
 

@@ -30,7 +30,7 @@ _ANGLES_AT_ONCE = 8
 _TILE = 16
 
 
-def window(name: str, frequency: NDArray[np.float64], cutoff: float) -> NDArray[np.float64]:
+def window(name: str, frequency: NDArray[Any], cutoff: float) -> NDArray[np.float64]:
     """At frequencies in cycles a voxel. `cutoff` is a share of the Nyquist frequency."""
     if name not in WINDOWS:
         raise unknown("filter", name, WINDOWS)
@@ -92,7 +92,7 @@ def _back_projected(views: Array, bins: SinogramBins) -> Array:
         x = x + number % across * side - (nx - 1) / 2
         y = y + number // across * side - (ny - 1) / 2
 
-        def add(total: Array, group: tuple[Array, ...]) -> tuple[Array, None]:
+        def add(total: Array, group: Any) -> tuple[Array, None]:
             cos, sin, first_row, used = (each[:, None] for each in group)
             place = (x * cos + y * sin + (bins.distances - 1) / 2).clip(0, bins.distances - 1)
             left = jnp.minimum(jnp.floor(place), bins.distances - 2)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pet_recon.rays import tof_offset_mm, tof_points_mm, tof_sigma_mm
 from pet_recon.settings import Settings
+from pet_recon.sheets import extent_mm
 from pet_recon.voxels import Voxels
 from pet_sim.errors import InputError
 from pet_sim.events import Table, end_points
@@ -63,8 +64,10 @@ def _imaged_box(run: Run) -> Box:
     """The matter and any bright source outside it; without a map, the detector's bore."""
     timed = "dt_ps" in run.columns()
     events = run.read(columns=(*POSITION_COLUMNS, *["dt_ps"] * timed), most=_EVENTS_LOOKED_AT)
-    ends_mm = run.scanner.crystals.corners_mm() if run.scanner else np.stack(end_points(events))
-    detector = np.stack([np.nanmin(ends_mm, axis=(0, 1)), np.nanmax(ends_mm, axis=(0, 1))])
+    if run.scanner is not None:
+        detector = extent_mm(run.scanner)
+    else:
+        detector = np.nanquantile(np.vstack(end_points(events)), (0, 1), axis=0).astype(float)
     if run.attenuation is None:
         return _resized(detector, np.ptp(detector, axis=0) * _BORE_SHARE)
     matter = Voxels.of(run.attenuation.cropped() or run.attenuation)

@@ -50,12 +50,12 @@ class Image(Grid):
 
     def save(self, path: PathLike, overwrite: bool = False) -> Path:
         """Write a NIfTI file, and beside it a PNG of three slices, whose path is returned."""
-        from pet_recon.pictures import draw_slices
+        from pet_recon.pictures import draw_image
 
         picture = picture_path(path)
         refuse_existing(path, picture, overwrite=overwrite)
         self.write(path, f"polypet {self.method}, {self.unit}")
-        draw_slices(self, f"{Path(path).name}: {self.method}", self.unit, picture)
+        draw_image(self, f"{Path(path).name}: {self.method}", self.unit, picture)
         return picture
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from pet_recon.attenuation import AttenuationMap
-from pet_recon.batches import accumulated
 from pet_recon.detector import Detector, Drawn, LineSample
 from pet_recon.rays import framed_size, spread, unframed
 from pet_recon.voxels import Voxels, interpolated
@@ -34,11 +33,7 @@ def sensitivity_image(
     spacing_mm = max(math.sqrt(_LINES_A_VOXEL * mean_outline_mm2 / lines), *voxels.spacing_mm)
     coarse = Voxels.covering(voxels.low_mm, voxels.high_mm, math.ceil(2 * spacing_mm) / 2).grown(1)
     with LineSample(detector, coarse.grown(1), lines) as sample:
-        total = accumulated(
-            lambda flat, number: _spread(flat, sample[number], coarse, attenuation),
-            framed_size(coarse),
-            range(len(sample)),
-        )
+        total = sample.summed(_spread, framed_size(coarse), coarse, attenuation)
     chance = unframed(total, coarse) * (sample.scale / np.prod(coarse.spacing_mm))
     return interpolated(chance, coarse, voxels)
 

@@ -123,7 +123,7 @@ def _with_background(
     """Each weight p turned into a background: the trues expected there, times (1 - p)/p."""
 
     def unweighted(number: int) -> Events:
-        batch = picked(events[number], slice(None))
+        batch = events[number]
         expected = np.asarray(line_integrals(trues, voxels, *batch.lines(sigma_mm)))
         odds = (1 - batch.weight) / batch.weight.clip(1e-12)
         turned = batch._replace(weight=np.ones_like(odds), background=expected * odds)

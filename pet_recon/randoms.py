@@ -68,7 +68,7 @@ def _factors(detector: Detector, fans: Array) -> Array:
             both = jnp.stack([crystals, jnp.full_like(crystals, partner)], axis=1)
             return allowed + detector.allows(Pairs(both, centres_mm, centres_mm[partner])), None
 
-        allowed, _ = lax.scan(count, jnp.zeros_like(fans), partners)
+        allowed = lax.scan(count, jnp.zeros_like(fans), partners)[0]
         # The geometric mean of the old and the new, because the new alone would oscillate.
         return jnp.sqrt(factors * fans / (running[-1] * allowed.clip(1) / _PARTNERS).clip(1e-20))
 

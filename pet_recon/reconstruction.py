@@ -30,7 +30,8 @@ def reconstruct(run: Run | PathLike, method: str = "osem", **options: Any) -> Im
     enable_compilation_cache()
     voxels = field_of_view(run, settings)
     scan = Scan.of(run, settings)
-    values, events, details = (by_osem if method == "osem" else by_fbp)(scan, settings, voxels)
+    by_method = by_osem if settings.method == "osem" else by_fbp
+    values, events, details = by_method(scan, settings, voxels)
 
     smooth_mm = settings.smooth_mm
     if smooth_mm is None:
@@ -43,7 +44,7 @@ def reconstruct(run: Run | PathLike, method: str = "osem", **options: Any) -> Im
         voxels.spacing_mm,
         voxels.origin_mm,
         "Bq/mL" if scan.decays_per_bq else "decays/mL" if scan.detector else "counts/mL",
-        method,
+        settings.method,
         events,
         _corrections(scan, settings),
         details | {"smooth_mm": smooth_mm},
@@ -74,8 +75,11 @@ def _notes(scan: Scan) -> tuple[str, ...]:
         "calibrated, and time of flight is not used.": scan.detector is None,
         "The run does not tell its duration and half-life, so the image is not calibrated in "
         "Bq/mL.": scan.detector is not None and scan.decays_per_bq is None,
+        "The run has no counters, so losses to dead time are not corrected.": bool(
+            scan.decays_per_bq and not scan.counted_losses
+        ),
         "Attenuation is not corrected, so values inside matter are too low.": not scan.attenuation,
-        "Scatter is not corrected, so values inside matter are too high: pet-learn correct adds "
-        "the weights that remove it.": not (scan.weighted or scan.only),
+        "Scatter is not corrected, and adds to the values: pet-learn correct gives a run the "
+        "weights that remove it.": not (scan.weighted or scan.only),
     }
     return tuple(note for note, applies in notes.items() if applies)

@@ -18,6 +18,8 @@ from pet_recon.field_of_view import POSITION_COLUMNS
 from pet_recon.rays import tof_offset_mm
 from pet_recon.settings import Settings
 from pet_recon.sheets import Pairs
+from pet_sim.acquisition import Acquisition
+from pet_sim.console import progress
 from pet_sim.errors import InputError
 from pet_sim.events import KIND_NAMES, Table, end_points, length
 from pet_sim.grid import Grid
@@ -47,6 +49,7 @@ class Scan:
     sigma_mm: float | None = None
     """Of the TOF kernel."""
     counted_losses: bool = False
+    decays_per_bq: float | None = None
 
     @classmethod
     def of(cls, run: Run, settings: Settings) -> Scan:
@@ -54,8 +57,8 @@ class Scan:
         weighted = "weight" in run.columns() and settings.weights != "ignore" and not settings.only
         corrected = weighted or settings.only is not None
         delayeds = settings.randoms and not corrected and bool(run.summary().delayeds)
-        mu = run.attenuation if settings.attenuation else None
-        scan = cls(run, settings.only, weighted, delayeds, mu and _traceable(mu))
+        mu = _traceable(run.attenuation) if settings.attenuation and run.attenuation else None
+        scan = cls(run, settings.only, weighted, delayeds, mu)
         if run.scanner is None or not _names_crystals(run):
             # A line's randoms mean nothing to OSEM without that line's efficiency.
             return replace(scan, uses_delayeds=delayeds and settings.method != "osem")
@@ -64,14 +67,17 @@ class Scan:
         detector = calibration.detector(run.scanner)
         # Detector scatter lies on nearly the right lines. Unless it is taken out, it is signal.
         kept = 1 if corrected else 1 + calibration.detector_scatter_per_true
-        live = detector.live
-        if counted := "counters" in run.tables and run.acquisition is not None:
-            losses = count_losses(run, run.scanner, run.acquisition.mean_life_s)
-            live, kept = losses.live, kept * losses.kept
-        detector = detector._replace(live=live * math.sqrt(kept))
+        clock = _clock(run)
+        losses = clock and count_losses(run, run.scanner, clock.mean_life_s)
+        live = losses.live * math.sqrt(losses.kept) if losses else detector.live
         timed = settings.tof and "dt_ps" in run.columns()
-        sigma_mm = round(calibration.tof_sigma_mm, 1) if timed else None
-        return replace(scan, detector=detector, sigma_mm=sigma_mm, counted_losses=counted)
+        return replace(
+            scan,
+            detector=detector._replace(live=live * math.sqrt(kept)),
+            sigma_mm=round(calibration.tof_sigma_mm, 1) if timed else None,
+            counted_losses=losses is not None,
+            decays_per_bq=clock.decays_per_bq if clock else None,
+        )
 
     def events(self, table: str = "coincidences") -> Iterator[Recorded]:
         """Shard by shard. Events outside the selection have a weight of zero."""
@@ -83,10 +89,12 @@ class Scan:
         }
         columns = [*POSITION_COLUMNS, *(name for name, wanted in optional.items() if wanted)]
         random = np.random.default_rng(list(table.encode()))
-        for rows in self.run.batches(table, columns):
-            zeros = np.zeros(length(rows), np.float32)
-            offset_mm = tof_offset_mm(rows.get("dt_ps", zeros)).astype(np.float32)
-            yield Recorded(self._pairs(rows, random), offset_mm, self._weights(rows))
+        with progress(f"Reading {table}", len(self.run.manifest.shards)) as advance:
+            for rows in self.run.batches(table, columns):
+                zeros = np.zeros(length(rows), np.float32)
+                offset_mm = tof_offset_mm(rows.get("dt_ps", zeros)).astype(np.float32)
+                yield Recorded(self._pairs(rows, random), offset_mm, self._weights(rows))
+                advance(1)
 
     def _pairs(self, rows: Table, random: np.random.Generator) -> Pairs:
         if self.detector is None:
@@ -111,12 +119,6 @@ class Scan:
                 "from 0 to 1, that its event is true; correct the run again"
             )
         return weight
-
-    @property
-    def decays_per_bq(self) -> float | None:
-        """Known only where the image is in decays: with a detector."""
-        acquisition = self.run.acquisition
-        return acquisition.decays_per_bq if acquisition and self.detector else None
 
 
 def refuse_unusable(run: Run, settings: Settings) -> None:
@@ -145,6 +147,12 @@ def refuse_unusable(run: Run, settings: Settings) -> None:
             f"{run.path} has no scanner or no times, so its time of flight cannot be used: "
             "choose method fbp or osem"
         )
+
+
+def _clock(run: Run) -> Acquisition | None:
+    """The run's duration and half-life. Its activity is truth, and is not read."""
+    times = [run.study.get("acquisition", {}).get(name) for name in ("half_life_s", "duration_s")]
+    return None if None in times else Acquisition(1.0, *times)
 
 
 def _names_crystals(run: Run) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from pet_sim.errors import InputError, require_non_negative, require_positive, unknown
+from pet_sim.errors import InputError, chosen, require_non_negative, require_positive, unknown
 from pet_sim.events import KIND_NAMES
 from pet_sim.units import Vector
 
@@ -59,10 +59,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, choices in (("method", Method), ("weights", Weights), ("filter", Filter)):
-            if getattr(self, name) not in get_args(choices):
-                raise unknown(name, getattr(self, name), get_args(choices))
-        if self.only is not None and self.only not in KIND_NAMES:
-            raise unknown("class of event", self.only, KIND_NAMES)
+            object.__setattr__(self, name, chosen(name, getattr(self, name), get_args(choices)))
+        if self.only is not None:
+            object.__setattr__(self, "only", chosen("class of event", self.only, KIND_NAMES))
         positive = ("voxel_mm", "iterations", "subsets", "background_sigma_mm", "spread_sigma_mm")
         for name in (*positive, "cutoff", "max_angle_deg"):
             if (value := getattr(self, name)) is not None:

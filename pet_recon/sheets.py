@@ -65,7 +65,8 @@ class Sheets(NamedTuple):
         """`deeper_mm` moves them all back from the mean depth of the first interaction."""
         materials = list(dict.fromkeys(module.material for module in scanner.modules))
         per_mm = {each: each.attenuation_per_mm() for each in materials}
-        planes, cells, sheet_of, centres, traits = [], [], [], [], []
+        planes: list[tuple[Any, ...]] = []
+        cells, sheet_of, centres, traits = [], [], [], []
         first_cell = first_crystal = 0
         for module in scanner.modules:
             count, (layers, rows, columns) = len(module.indices), module.cells.shape
@@ -139,7 +140,7 @@ class Sheets(NamedTuple):
             ), None
 
         none = jnp.zeros(uniform.T.shape)
-        start = (none, uniform.T, none.astype(jnp.int32), none)
+        start: tuple[Array, ...] = (none, uniform.T, none.astype(jnp.int32), none)
         (met, _, crystals, distance_mm), _ = lax.scan(meet, start, self.planes)
         start_mm, end_mm = point_mm + distance_mm[..., None] * direction
         return Pairs(crystals.T, start_mm, end_mm), met[0] * met[1]
@@ -161,6 +162,12 @@ class Sheets(NamedTuple):
         cell = plane.first_cell + row.astype(int) * columns + column.astype(int)
         crystal = self.crystal_at.at[cell].get(mode="clip", wrap_negative_indices=False)
         return at, jnp.where(inside, crystal, -1), jnp.abs(slope)
+
+
+def extent_mm(scanner: Scanner) -> NDArray[np.float64]:
+    """(2, 3): the low and the high corner of the box around all the crystals."""
+    corners_mm = scanner.rectangles[0].corners_mm()
+    return np.stack([corners_mm.min(axis=(0, 1)), corners_mm.max(axis=(0, 1))])
 
 
 def _cell_mm(module: Module) -> NDArray[np.float64]:

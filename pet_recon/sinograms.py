@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pet_recon.batches import accumulated
 from pet_recon.detector import Detector, Drawn, LineSample
 from pet_recon.voxels import Voxels
 
@@ -121,11 +120,7 @@ class Coverage(NamedTuple):
         shape = (_KNOT_ANGLES, *counts.tolist())
         box = Voxels.centred((1, 1, 1), (counts[[0, 0, 1]] + 1) * knot_mm, bins.voxels.centre_mm)
         with LineSample(detector, box, lines, max_angle_deg) as sample:
-            sums = accumulated(
-                lambda total, number: _gathered(total, sample[number], bins, knot_mm, shape),
-                2 * math.prod(shape),
-                range(len(sample)),
-            )
+            sums = sample.summed(_gathered, 2 * math.prod(shape), bins, knot_mm, shape)
         volumes = np.full((_KNOT_ANGLES, 1, 1), knot_mm**2 / (_KNOT_ANGLES - 1))
         volumes[[0, -1]] /= 2
         total, squares = np.asarray(sums, float).reshape(2, *shape)

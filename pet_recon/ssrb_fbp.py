@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from pet_recon.attenuation import AttenuationMap
-from pet_recon.batches import Spool, accumulated, batched, in_threads, picked, row_count
+from pet_recon.batches import Spool, batched, in_threads, picked, row_count
 from pet_recon.detector import line_count
 from pet_recon.fbp import filtered_back_projection, tof_filtered
 from pet_recon.image import Reconstructed, refuse_empty
@@ -113,11 +113,7 @@ def _from_spread(
     for first in range(0, len(decays), slices):
         mine = (picked(e, (e.plane >= first) & (e.plane < first + slices)) for e in events)
         with Spool(mine) as own:
-            total = accumulated(
-                lambda flat, k, own=own, first=first: _spread(flat, own[k], slab, first, spread_mm),
-                framed_size(slab),
-                range(len(own)),
-            )
+            total = own.summed(_spread, framed_size(slab), slab, first, spread_mm)
         sharp = tof_filtered(unframed(total, slab), slab, blur_mm, settings.filter, settings.cutoff)
         decays[first : first + slices] = sharp[
             : len(decays) - first, margin:-margin, margin:-margin
