@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import PowerNorm
 
 import pet_learn
 import pet_sim as ps
@@ -17,7 +18,7 @@ from pet_sim.files import atomic
 
 Block = dict[str, Any]
 Results = dict[str, list[dict[str, Any]]]
-"""For each model, what `jpet_paper.judge` returns."""
+"""For each model, what `jpet_paper.judge_seeds` returns."""
 
 PHANTOMS = {"nema-iec": "IEC", "body": "body"}
 # The paper's figures. Its body is XCAT. Its text gives no PPV for the raw MLP.
@@ -114,7 +115,7 @@ def selection(out: Path) -> Block:
             for kind, name in enumerate(KIND_NAMES):
                 axes.hist(factor[events.kind == kind], 50, (0, 1), histtype="step", label=name)
             axes.set(title=label, xlabel="attenuation factor", ylabel="events", yscale="log")
-            axes.legend(loc="upper center")
+            axes.legend(loc="lower center", fontsize=8)
     return block(
         "Table 1 and Figure 6: the classes, and the attenuation cut",
         "In percent of the events that pass the position cut.",
@@ -160,7 +161,9 @@ def images(out: Path, table: np.ndarray, kind: np.ndarray) -> Block:
         for axes, ((name, degree), wanted) in zip(four, shown, strict=True):
             layout = pet_learn.DeepInsight.fit(table, degree=degree)
             [image] = layout.transform(table[kind == wanted][:1])
-            axes.figure.colorbar(axes.imshow(image, cmap="magma", norm="symlog"), ax=axes)
+            axes.figure.colorbar(
+                axes.imshow(image, cmap="magma", norm=PowerNorm(0.33, 0, 1)), ax=axes
+            )
             axes.set(title=f"{name}: the first {KIND_NAMES[wanted]} event")
     return {"heading": "Figure 9: two events as images", "image": "images.png"}
 
@@ -176,25 +179,30 @@ def precision(out: Path, results: Results) -> Block:
             places = [str(key).replace("-", "\n").replace("deepinsight", "DI") for key in swept]
             axes.errorbar(places, np.mean(values, 1), [*map(spread, values)], fmt="o", label="ours")
             axes.set_ylabel("PPV at TPR 0.95, %")
+            # At least two points high, so that noise looks like noise.
+            axes.update_datalim([(0, np.mean(values) - 1), (0, np.mean(values) + 1)])
+            axes.autoscale_view()
         sizes.set(title="Figure 7: deepinsight-raw", xlabel="image size, pixels")
         depths.set(title="Figure 10: cnn", xlabel="layers")
         models.plot(list(RANKING.values()), "kx", label="paper")
-        models.tick_params("x", labelsize=8)
+        models.tick_params("x", labelsize=7)
         models.set_title("Figure 10: the models")
         models.legend()
         for name in ("deepinsight-raw", "deepinsight-modified", "physics", "physics-more"):
             curves.plot(*results[name][0]["tests"][0][0]["curve"], label=name)
         curves.set(title="Figure 11", xlabel="TPR", ylabel="PPV")
         curves.legend()
-    names = [name for name in results if name.startswith(("size-", "layers-"))]
+    rows = []
+    for name in (*MODELS, *(name for name in results if name.startswith(("size-", "layers-")))):
+        lenient = [100 * seed["tests"][0][0]["lenient_ppv"] for seed in results[name]]
+        strict = beside(mean_and_spread(ppv(results[name])), RANKING.get(name))
+        rows.append([name, strict, mean_and_spread(lenient)])
     return block(
         "Figures 7, 10 and 11: PPV on the IEC phantom",
-        "The paper finds PPV falling below 30 pixels, and six layers best.",
-        ["model", "PPV"],
-        [
-            [name, beside(mean_and_spread(ppv(results[name])), RANKING.get(name))]
-            for name in (*MODELS, *names)
-        ],
+        "The paper finds PPV falling below 30 pixels, and six layers best. It has far fewer "
+        "detector scatters, so the last column judges the same scores with ours taken as true.",
+        ["model", "PPV", "PPV, detector scatter as true"],
+        rows,
     ) | {"image": "precision.png"}
 
 

@@ -134,6 +134,6 @@ def _product_gradients(operands: tuple[jax.Array, ...], slope: jax.Array) -> tup
 _product.defvjp(lambda small, large: (small @ large, (small, large)), _product_gradients)
 
 
-def _stacked(array: ArrayLike, copies: int) -> jax.Array:
+def _stacked(array: jax.Array | NDArray[np.floating], copies: int) -> jax.Array:
     """Left to broadcast a matrix in a product, XLA would transpose the large operand instead."""
     return jnp.broadcast_to(array, (copies, *np.shape(array)))

@@ -46,7 +46,7 @@ class PolynomialMap:
                 f"columns ({constant.size} of {rows.shape[1]}), or give rows in which they vary"
             )
         if degree == 1:
-            return cls(degree, column_range, np.repeat(np.float32([[0], [1]]), count, axis=1))
+            return cls(degree, column_range, np.array([[0] * count, [1] * count], np.float32))
 
         def block_range(block: slice) -> NDArray[np.float32]:
             return _range(_monomials(_scaled(rows[block].T, column_range), degree).T)

@@ -18,6 +18,7 @@ class MlpRaw(JpetRecipe):
 
     name = "mlp-raw"
 
+    learning_rate: float = 0.1
     widths: tuple[int, ...] = (50, 50)
     degree: int = 1
 
