@@ -127,7 +127,7 @@ def survey(path: Path, job: int, counters: Mapping[str, str]) -> RootFile:
                 f"{path} is not PET output: its volumes are the heads of a SPECT system"
             )
         ends = {name: _ends(tree.keys(), counters) for name, tree in found.items()}
-        rows = {name: found[name].num_entries for name in found if ends[name]}
+        rows = {name: int(found[name].num_entries) for name in found if ends[name]}
         identity = str(file.file.uuid)
     trees = [
         _with_role(Tree(path, job, name, "singles", count, ends[name]))

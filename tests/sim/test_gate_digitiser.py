@@ -87,9 +87,11 @@ def test_sorter_gives_gates_pairs(gate, small_ring, policy, tmp_path):
         return sorted(zip(*(column.tolist() for column in columns), strict=True))
 
     kev = [np.float32(1000 * theirs[f"TotalEnergyDeposit{end}"]) for end in "12"]
-    assert keys(ours["event1"], ours["event2"], ours["energy1_kev"] + ours["energy2_kev"]) == keys(
-        theirs["EventID1"], theirs["EventID2"], kev[0] + kev[1]
-    )
+    a = [ours["event1"], ours["energy1_kev"] + ours["energy2_kev"], ours["event2"]]
+    b = [theirs["EventID1"], kev[0] + kev[1], theirs["EventID2"]]
+    # Between two partners of 511 keV, rounding picks the winner.
+    compared = slice(2 if "Winner" in policy else 3)
+    assert keys(*a[compared]) == keys(*b[compared])
 
 
 def test_hits_singles_and_coincidences_import_alike(gate, small_ring, tmp_path):
