@@ -14,7 +14,7 @@ from pet_recon.settings import Settings
 from pet_recon.sheets import extent_mm
 from pet_recon.voxels import Voxels
 from pet_sim.errors import InputError
-from pet_sim.events import Table, end_points
+from pet_sim.events import end_points
 from pet_sim.runs.reader import Run
 
 Box = NDArray[np.float64]
@@ -32,7 +32,8 @@ _BORE_SHARE = np.array([0.7, 0.7, 1.0])
 """Of the detector's extent: across it, the square that fits in a circle."""
 _EVENTS_LOOKED_AT = 200_000
 _BRIGHT = 0.3
-_BRIGHT_EVENTS = 20
+"""Of the most crowded cell."""
+_BRIGHT_SIGMAS = 5
 
 
 def field_of_view(run: Run, settings: Settings) -> Voxels:
@@ -62,19 +63,18 @@ def refuse_too_large(counts: NDArray[np.float64], voxel_mm: float, method: str) 
 
 def _imaged_box(run: Run) -> Box:
     """The matter and any bright source outside it; without a map, the detector's bore."""
-    timed = "dt_ps" in run.columns()
-    events = run.read(columns=(*POSITION_COLUMNS, *["dt_ps"] * timed), most=_EVENTS_LOOKED_AT)
     if run.scanner is not None:
         detector = extent_mm(run.scanner)
     else:
+        events = run.read(columns=POSITION_COLUMNS, most=_EVENTS_LOOKED_AT)
         detector = np.nanquantile(np.vstack(end_points(events)), (0, 1), axis=0).astype(float)
     if run.attenuation is None:
         return _resized(detector, np.ptp(detector, axis=0) * _BORE_SHARE)
     matter = Voxels.of(run.attenuation.cropped() or run.attenuation)
     box = np.stack([matter.low_mm - _MARGIN_MM, matter.high_mm + _MARGIN_MM])
-    if run.scanner is not None and timed:
+    if run.scanner is not None:
         sigma_mm = tof_sigma_mm(run.scanner.digitiser.time_resolution_ps)
-        bright_mm = _bright_places(events, detector, max(sigma_mm, _SOURCE_MARGIN_MM / 2))
+        bright_mm = _bright_places(run, detector, max(sigma_mm, _SOURCE_MARGIN_MM / 2))
         outside_mm = bright_mm[~_within(bright_mm, box)]
         corners = np.vstack([box, outside_mm - _SOURCE_MARGIN_MM, outside_mm + _SOURCE_MARGIN_MM])
         box = np.stack([corners.min(axis=0), corners.max(axis=0)])
@@ -90,12 +90,24 @@ def _within(points_mm: NDArray[Any], box: Box) -> NDArray[np.bool_]:
     return ((points_mm > box[0]) & (points_mm < box[1])).all(axis=1)
 
 
-def _bright_places(events: Table, detector: Box, cell_mm: float) -> NDArray[np.float64]:
-    """(K, 3): the mean TOF point of each cell in which they crowd."""
-    points_mm = tof_points_mm(*end_points(events), tof_offset_mm(events["dt_ps"]))
-    points_mm = points_mm[_within(points_mm, detector)]
+def _bright_places(run: Run, detector: Box, cell_mm: float) -> NDArray[np.float64]:
+    """(K, 3): the mean TOF point of each cell where prompts crowd, and outnumber the delayeds."""
+    summary = run.summary()
+    looked_at = min(1.0, _EVENTS_LOOKED_AT / (summary.prompts or 1))
+    points, signs = [], []
+    for table, rows, sign in (
+        ("coincidences", summary.prompts, 1),
+        ("delayeds", summary.delayeds, -1),
+    ):
+        if rows and "dt_ps" in run.columns(table):
+            events = run.read(table, (*POSITION_COLUMNS, "dt_ps"), math.ceil(looked_at * rows))
+            points_mm = tof_points_mm(*end_points(events), tof_offset_mm(events["dt_ps"]))
+            points.append(points_mm[_within(points_mm, detector)])
+            signs.append(np.full(len(points[-1]), sign))
+    points_mm = np.vstack([np.empty((0, 3)), *points])
     cells = ((points_mm - detector[0]) // cell_mm).astype(np.int64) @ (1, 2**20, 2**40)
     _, cell_of, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    bright = counts >= max(_BRIGHT * counts.max(initial=0), _BRIGHT_EVENTS)
+    net = np.bincount(cell_of, np.concatenate([[], *signs]))
+    bright = (net > _BRIGHT * net.max(initial=0)) & (net > _BRIGHT_SIGMAS * np.sqrt(counts))
     sums_mm = np.stack([np.bincount(cell_of, axis) for axis in points_mm.T], axis=1)
     return sums_mm[bright] / counts[bright, None]

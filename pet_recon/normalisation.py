@@ -12,6 +12,7 @@ from jax import Array
 from pet_recon.attenuation import AttenuationMap
 from pet_recon.detector import Detector, Drawn, LineSample
 from pet_recon.rays import framed_size, spread, unframed
+from pet_recon.sheets import Sheets
 from pet_recon.voxels import Voxels, interpolated
 
 _LINES_A_VOXEL = 200
@@ -26,7 +27,8 @@ def sensitivity_image(
     """[z, y, x]: the back-projection of every line's efficiency and attenuation factor.
 
     It is estimated from about this many `lines`. Sensitivity is smooth, so they are traced through
-    voxels large enough to meet some hundreds each, and the result is interpolated.
+    voxels large enough to meet some hundreds each, and the result is interpolated. Within two of
+    those voxels of the crystals it is not smooth, and is given as zero.
     """
     x, y, z = voxels.size_mm
     mean_outline_mm2 = (x * y + y * z + z * x) / 2
@@ -35,7 +37,13 @@ def sensitivity_image(
     with LineSample(detector, coarse.grown(1), lines) as sample:
         total = sample.summed(_spread, framed_size(coarse), coarse, attenuation)
     chance = unframed(total, coarse) * (sample.scale / np.prod(coarse.spacing_mm))
-    return interpolated(chance, coarse, voxels)
+    centres_mm = np.stack(np.meshgrid(*map(coarse.positions_mm, (2, 1, 0)), indexing="ij")[::-1])
+    walls = _near(detector.sheets, centres_mm.reshape(3, -1).T, 2 * coarse.spacing_mm[0])
+    clear = interpolated(walls.reshape(coarse.shape), coarse, voxels) < 0.01
+    return interpolated(chance, coarse, voxels) * clear
+
+
+_near = jax.jit(Sheets.near)
 
 
 @partial(jax.jit, donate_argnums=0)

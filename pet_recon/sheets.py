@@ -145,6 +145,15 @@ class Sheets(NamedTuple):
         start_mm, end_mm = point_mm + distance_mm[..., None] * direction
         return Pairs(crystals.T, start_mm, end_mm), met[0] * met[1]
 
+    def near(self, points_mm: Array, within_mm: float) -> Array:
+        """(N,): whether each of (N, 3) points is this close to a crystal, along its depth."""
+
+        def test(near: Array, plane: Planes) -> tuple[Array, None]:
+            at, crystal, _ = self._crossing(plane, points_mm.T, plane.normal[:, None])
+            return near | ((crystal >= 0) & (jnp.abs(at) < within_mm)), None
+
+        return lax.scan(test, jnp.zeros(len(points_mm), bool), self.planes)[0]
+
     def _crossing(self, plane: Planes, start: Array, along: Array) -> tuple[Array, Array, Array]:
         """Where (3, N) lines `start + at * along` meet a sheet: at, crystal, |along . normal|."""
 

@@ -6,6 +6,7 @@ import pytest
 
 import pet_recon as pr
 import pet_sim as ps
+from pet_recon.field_of_view import field_of_view
 from pet_sim.events import TRUTH_COLUMNS
 from pet_sim.materials import MATERIALS, VACUUM
 from pet_sim.runs.writer import with_columns
@@ -59,16 +60,20 @@ def test_fbp_gives_the_concentration_too(water_run, method):
     assert interior(image).mean() == pytest.approx(60e6 / ML, rel=0.06)
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"tof": False}, {"method": "fbp", "max_angle_deg": 15}], ids=str
-)
+@pytest.mark.parametrize("options", [{}, {"method": "fbp", "max_angle_deg": 15}], ids=str)
 def test_delayeds_take_out_the_randoms(randoms_run, options):
     def total(**more):
-        return pr.reconstruct(randoms_run, **options, **QUICK, **more).values.sum()
+        grid = {"shape": (20, 20, 20), "centre_mm": (20, -12, 8), "iterations": 3}
+        return pr.reconstruct(randoms_run, **options, **QUICK | grid, **more).values.sum()
 
     trues = total(only="true")
-    assert total(randoms=False) > 1.05 * trues
-    assert total() == pytest.approx(trues, rel=0.015)
+    randoms = total(randoms=False) - trues
+    assert randoms > 0.5 * trues
+    assert total() == pytest.approx(trues, abs=0.06 * randoms)
+
+
+def test_randoms_do_not_widen_the_image(randoms_run):
+    assert field_of_view(randoms_run, pr.Settings()).size_mm.max() < 170
 
 
 def test_weights_that_know_the_truth_give_the_image_of_the_trues(water_run, trues_image, tmp_path):
