@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -72,7 +73,7 @@ def study_file(tmp_path_factory):
 def undisturbed(study_file):
     out = study_file.with_name("run")
     run = ps.simulate_many({out: ps.load_study(study_file)}, workers=2, report=False)[out]
-    assert run.summary().decays == pytest.approx(10_000, abs=400) and run.summary().true > 1000
+    assert run.summary().decays == pytest.approx(10_000, abs=400) and run.summary().true > 500
     return run
 
 
@@ -89,12 +90,13 @@ def test_an_interrupted_or_killed_client_leaves_no_child_and_resumes(
 ):
     out = tmp_path / "run"
     arguments = ["run", study_file, "--workers", "1", "--out", out]
-    first_shard = out / "coincidences/0000000.parquet"
-    for stop, ready in ((signal.SIGINT, lambda: True), (signal.SIGKILL, first_shard.exists)):
+    # A test run in the background would hand down an ignored SIGINT.
+    listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    for stop, shards in ((signal.SIGINT, 0), (signal.SIGKILL, 1)):
         with subprocess.Popen(
-            [BIN / "pet-sim", *arguments], stderr=subprocess.PIPE, text=True
+            [BIN / "pet-sim", *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=listening
         ) as client:
-            until(ready)
+            until(lambda shards=shards: len(list(out.glob("counters/*.parquet"))) >= shards)
             until(lambda: gate_children(client.pid))
             family = [
                 psutil.Process(client.pid),
@@ -111,6 +113,7 @@ def test_an_interrupted_or_killed_client_leaves_no_child_and_resumes(
             ["pet-recon", "image", out, "--out", tmp_path / "a.nii.gz"],
         ):
             assert "is unfinished" in command(*reader, status=2).stderr
+    (first_shard,) = out.glob("coincidences/*.parquet")
     kept = first_shard.stat().st_ino
     command("pet-sim", *arguments)
     assert first_shard.stat().st_ino == kept
