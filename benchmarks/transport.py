@@ -24,6 +24,14 @@ import pet_sim as ps
 from pet_sim.jax_engine import engine
 
 HERE = Path(__file__).parent
+MATERIAL_VOXEL_MM = 2
+
+
+def load_phantom(name):
+    """A preset, or a BrainWeb file."""
+    if Path(name).is_file():
+        return ps.brainweb(name, material_voxel_mm=MATERIAL_VOXEL_MM)
+    return ps.load_phantom(name)
 
 
 def on_one_core(*arguments):
@@ -57,11 +65,11 @@ def pinned_rate(scanner, phantom, name, decays):
 def brain(subject, folder):
     """One core, BrainWeb subject 04 in the polyhedron: plain GATE, and both engines."""
     script = HERE / "plain_gate.py"
-    plain = on_one_core(script, subject, "--decays", 30_000, "--out", folder / "plain")
+    plain = on_one_core(script, subject, "--decays", 20_000, "--out", folder / "plain")
     rates = {
         "plain_gate": plain["decays_per_s"],
-        "gate": pinned_rate("polyhedral", subject, "gate", 10**5),
-        "jax": pinned_rate("polyhedral", subject, "jax", 10**7),
+        "gate": pinned_rate("polyhedral", subject, "gate", 60_000),
+        "jax": pinned_rate("polyhedral", subject, "jax", 6 * 10**6),
     }
     return {"decays_per_s": rates, "jax_over_plain_gate": rates["jax"] / rates["plain_gate"]}
 
@@ -70,15 +78,15 @@ def jpet(subject, folder):
     """One core, total-body J-PET with the IEC phantom and with the body: both engines."""
     results = {}
     for phantom in ("nema-iec", "body"):
-        gate = pinned_rate("jpet-total-body", phantom, "gate", 10**5)
-        jax = pinned_rate("jpet-total-body", phantom, "jax", 10**7)
+        gate = pinned_rate("jpet-total-body", phantom, "gate", 60_000)
+        jax = pinned_rate("jpet-total-body", phantom, "jax", 6 * 10**6)
         results[phantom] = {"gate": gate, "jax": jax, "jax_over_gate": jax / gate}
     return results
 
 
 def workers(subject, folder, most=2):
     """Subject 04 on local Dask clusters of one worker and of `--workers`, on any GPU here."""
-    scanner, phantom, rates = ps.polyhedral(), ps.brainweb(subject), {}
+    scanner, phantom, rates = ps.polyhedral(), load_phantom(subject), {}
     for count in (1, most):
         with ps.connect(workers=count, engine="jax") as client:
             settings = {"engine": "jax", "client": client}
@@ -92,11 +100,11 @@ def workers(subject, folder, most=2):
 
 def run_command(subject, decays, out, environment=None):
     """Seconds that `pet-sim run` takes, and the most memory that any of its processes has."""
-    command = [Path(sys.executable).with_name("pet-sim"), "run", "--engine", "jax", "--json"]
-    command += ["--phantom", subject, "--decays", str(decays), "--out", out]
+    command = [sys.executable, "-c", "from pet_sim.cli import main; main()", "run", "--json"]
+    command += ["--engine", "jax", "--phantom", subject, "--decays", str(decays), "--out", out]
+    command += ["--set", f"phantom.material_voxel_mm={MATERIAL_VOXEL_MM}"]
     start, peaks = time.perf_counter(), {"command": 0, "worker": 0}
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    parent = psutil.Popen(command, env=os.environ | (environment or {}), **quiet)
+    parent = psutil.Popen(command, env=os.environ | (environment or {}), stdout=subprocess.DEVNULL)
     while parent.poll() is None:
         with suppress(psutil.NoSuchProcess, OSError, IndexError):
             for process in (parent, *parent.children(recursive=True)):
@@ -126,7 +134,7 @@ def transport(subject, folder):
 
     results = {"device": jax.devices()[0].device_kind}
     for scanner, phantom in (("polyhedral", str(subject)), ("jpet-total-body", "nema-iec")):
-        track = engine.prepare(ps.load_scanner(scanner), ps.load_phantom(phantom), ps.Emission())
+        track = engine.prepare(ps.load_scanner(scanner), load_phantom(phantom), ps.Emission())
         next(track(1, SeedSequence(0)))
         decays, begun = 20 * track.sizes.decays, time.perf_counter()
         for _ in track(decays, SeedSequence(1)):
@@ -150,7 +158,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.rate:
             scanner, phantom, name, decays = arguments.rate
-            study = ps.load_scanner(scanner), ps.load_phantom(phantom), int(decays)
+            study = ps.load_scanner(scanner), load_phantom(phantom), int(decays)
             # GATE starts afresh for each shard, and its start is a fixed cost.
             shards = 1 if name == "gate" else None
             print(steady_rate(*study, Path(scratch), engine=name, workers=0, shards=shards))
