@@ -26,8 +26,9 @@ from pet_sim.files import atomic
 
 SUBJECTS = 11
 TRAINING, VALIDATION, TEST, IMAGED = range(8), 8, 9, 10
+MATERIAL_VOXEL_MM = 2.0
 ACTIVITY_MBQ = 40.0
-HIGH_ACTIVITY_MBQ = 530.0
+HIGH_ACTIVITY_MBQ = 540.0
 """Where the random fraction after the cut is the paper's."""
 LESIONS = (
     ((30, 25, 20), 14, 4.0),
@@ -42,20 +43,22 @@ LESIONS = (
 class Budget:
     decays: int = 5_000_000
     """A subject, at 40 MBq: about 220,000 events after the cut, as in the paper."""
-    high_activity_decays: int = 0
-    fcnn_epochs: int = 10
-    voxel_mm: float = 0.5
+    high_activity_decays: int = 10_000_000
+    """About 32,000 events after the cut: dead time and multiples take the rest."""
+    fcnn_epochs: int = 2
+    voxel_mm: float = 1.0
     lesion_decays: int = 30_000_000
-    lesion_activities_mbq: tuple[float, ...] = (ACTIVITY_MBQ,)
-    lesion_voxel_mm: float = 2.0
+    lesion_activities_mbq: tuple[float, ...] = (ACTIVITY_MBQ, ACTIVITY_MBQ / 2, ACTIVITY_MBQ * 2)
+    lesion_voxel_mm: float = 3.0
 
 
-QUICK = Budget(500_000, fcnn_epochs=4, voxel_mm=2.0, lesion_decays=4_000_000, lesion_voxel_mm=4.0)
+QUICK = Budget(500_000, 0, 2, 2.0, 4_000_000, (ACTIVITY_MBQ,), 4.0)
 FULL = Budget(
-    high_activity_decays=65_000_000,
+    high_activity_decays=68_000_000,
     fcnn_epochs=60,
+    voxel_mm=0.5,
     lesion_decays=200_000_000,
-    lesion_activities_mbq=(ACTIVITY_MBQ / 2, ACTIVITY_MBQ, ACTIVITY_MBQ * 2),
+    lesion_voxel_mm=2.0,
 )
 
 
@@ -84,12 +87,13 @@ class Study:
 
     def head(self, subject: int) -> ps.Phantom:
         if self.brainweb is None:
-            return ps.head(subject)
+            return ps.head(subject, material_voxel_mm=MATERIAL_VOXEL_MM)
         # One file for each subject, from the highest number down: subject 04 is the one imaged.
         files = {path.name.split("_")[0]: path for path in sorted(self.brainweb.glob("subject*"))}
         if len(files) < SUBJECTS:
             raise ps.InputError(f"{self.brainweb} has {len(files)} subjects, not {SUBJECTS}")
-        return ps.brainweb(files[sorted(files)[SUBJECTS - 1 - subject]])
+        file = files[sorted(files)[SUBJECTS - 1 - subject]]
+        return ps.brainweb(file, material_voxel_mm=MATERIAL_VOXEL_MM)
 
 
 def simulate(study: Study) -> dict[str, Any]:
@@ -97,15 +101,15 @@ def simulate(study: Study) -> dict[str, Any]:
     studies = {}
     for subject in range(SUBJECTS):
         head = study.head(subject)
-        for activity, decays in study.decays.items():
+        for first_seed, (activity, decays) in zip((1, 101), study.decays.items(), strict=False):
             studies[study.run(subject, activity)] = describe(
-                head, activity_mbq=activity, decays=decays, seed=len(studies) + 1
+                head, activity_mbq=activity, decays=decays, seed=first_seed + subject
             )
     for lesion in LESIONS:
         head = head.with_sphere(*lesion)
     for activity in study.budget.lesion_activities_mbq:
         studies[study.run("lesions", activity)] = describe(
-            head, activity_mbq=activity, decays=study.budget.lesion_decays, seed=len(studies) + 1
+            head, activity_mbq=activity, decays=study.budget.lesion_decays, seed=10 + int(activity)
         )
     with ps.connect(study.scheduler, engine=study.engine) as client:
         runs = ps.simulate_many(studies, client=client, report=False)
@@ -171,7 +175,6 @@ def lesion_images(study: Study, activity_mbq: float) -> dict[str, Any]:
     images = {
         "trues only": reconstruct(run, only="true"),
         "physics as background (default)": reconstruct(ours),
-        "physics as weights": reconstruct(ours, weights="multiply"),
         "fcnn as weights (the paper)": reconstruct(papers, weights="multiply"),
         "delayeds alone": reconstruct(run),
     }
@@ -224,7 +227,7 @@ def main() -> None:
     size = parser.add_mutually_exclusive_group()
     choose = partial(size.add_argument, dest="budget", action="store_const", default=Budget())
     choose("--quick", const=QUICK, help="a tenth of the events")
-    choose("--full", const=FULL, help="also the high activity, and lesions at three activities")
+    choose("--full", const=FULL, help="the paper's counts at 540 MBq too, and longer scans")
     try:
         reproduce(Study(**vars(parser.parse_args())))
     except ps.PolypetError as error:

@@ -1,4 +1,4 @@
-"""Running a compiled function over any number of rows, with one compilation."""
+"""Running a compiled function over any number of rows, on all cores, with one compilation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,15 +7,18 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from pet_recon.batches import in_threads
+
 
 def in_batches(function: Callable[..., Any], size: int, *arguments: Any) -> Any:
     """`function(*arguments)`, `size` rows at a time. Arguments and results are trees of arrays."""
     rows = len(jax.tree.leaves(arguments)[0])
 
-    def batch(start: int) -> Any:
-        return jax.tree.map(lambda array: _padded(array[start : start + size], size), arguments)
+    def result(start: int) -> Any:
+        batch = jax.tree.map(lambda array: _padded(array[start : start + size], size), arguments)
+        return function(*batch)
 
-    results = jax.device_get([function(*batch(start)) for start in range(0, max(rows, 1), size)])
+    results = in_threads(result, range(0, max(rows, 1), size))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:rows], *results)
 
 

@@ -11,6 +11,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from pet_learn.scan import Scan, tof_points
+from pet_recon import AttenuationMap
 from pet_recon.voxels import Voxels, resampled, smoothed
 from pet_sim.events import Table, length
 
@@ -27,8 +28,11 @@ class FirstPass(NamedTuple):
     """Images are [z, y, x]. Those of events are over the typical true event's `wide` value."""
 
     voxels: Voxels
-    attenuation: Array
-    """In 1/mm; zero if the scan has no map."""
+    attenuation: AttenuationMap
+    """Zero if the scan has no map."""
+    coarse: Array
+    coarse_voxels: Voxels
+    """`coarse` is `fine` on voxels twice as large, to trace whole lines through."""
     fine: Array
     """Prompts less delayeds, as are `wide` and `broad`."""
     wide: Array
@@ -40,7 +44,7 @@ class FirstPass(NamedTuple):
 
     @classmethod
     def of(cls, scan: Scan) -> FirstPass:
-        voxels = _field_of_view(scan)
+        voxels, margin = _field_of_view(scan)
         prompts, delayeds = np.zeros((2, *voxels.shape), np.float32)
         read = 0
         late = scan.batches("delayeds") if scan.has_delayeds else itertools.repeat(None)
@@ -56,9 +60,14 @@ class FirstPass(NamedTuple):
         randoms = np.asarray(smoothed(delayeds, voxels, WIDTHS_MM["broad"]))
         # Half an event is the usual stand-in for a count of zero.
         least = (0.05 * delayeds.sum() + 0.5) / voxels.count if scan.has_delayeds else level
-        matter = resampled(scan.attenuation, voxels) if scan.attenuation else 0 * net
-        images = (np.float32(each / level) for each in (fine, wide, broad, randoms, least))
-        return cls(voxels, jnp.asarray(matter), *map(jnp.asarray, images))
+        spacing_mm, centre_mm = voxels.spacing_mm[0], voxels.centre_mm
+        halved = Voxels.centred(tuple(n // 2 for n in voxels.shape), 2 * spacing_mm, centre_mm)
+        coarse = resampled(voxels.filled(fine / level), halved)
+        inner = voxels.grown(-margin)
+        per_mm = resampled(scan.attenuation or voxels.filled(0 * net), inner)
+        attenuation = AttenuationMap(jnp.asarray(per_mm), inner)
+        images = (jnp.asarray(each / level) for each in (fine, wide, broad, randoms, least))
+        return cls(voxels, attenuation, jnp.asarray(coarse), halved, *images)
 
 
 def timing_sigma_mm(scan: Scan) -> float:
@@ -67,9 +76,9 @@ def timing_sigma_mm(scan: Scan) -> float:
     return max(sigma_mm, VOXEL_MM)
 
 
-def _field_of_view(scan: Scan) -> Voxels:
-    """The matter with a margin for the timing, as far as it lies among the detectors."""
-    low, high = scan.detector_box_mm
+def _field_of_view(scan: Scan) -> tuple[Voxels, int]:
+    """The matter among the detectors with a margin for the timing, and the margin in voxels."""
+    (low, high), margin = scan.detector_box_mm, 0.0
     if matter := scan.attenuation and scan.attenuation.cropped():
         margin = min(2.5 * timing_sigma_mm(scan), 60.0)
         inner = matter.low_mm - margin, matter.low_mm + matter.size_mm + margin
@@ -78,7 +87,8 @@ def _field_of_view(scan: Scan) -> Voxels:
     spacing_mm = max(VOXEL_MM, float(np.ceil(max(high - low) / MOST_VOXELS_ACROSS)))
     # Subjects of much the same size get the same shape, and so share their compiled code.
     shape = 4 * np.ceil(np.maximum(high - low, 1)[::-1] / spacing_mm / 4)
-    return Voxels.centred(tuple(shape), spacing_mm, (low + high) / 2)
+    spare = int(min(margin // spacing_mm, shape.min() // 2 - 1))
+    return Voxels.centred(tuple(shape), spacing_mm, (low + high) / 2), spare
 
 
 def _histogram(events: Table, voxels: Voxels) -> NDArray[np.float32]:

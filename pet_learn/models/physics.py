@@ -98,14 +98,14 @@ def event_features(scene: FirstPass, sigma_mm: float, events: Table) -> jax.Arra
     chord = end - start
     length_mm = jnp.linalg.norm(chord, axis=1).clip(1e-3)
     across_mm = jnp.hypot(chord[:, 0], chord[:, 1]).clip(1e-3)
-    line = (scene.voxels, start, end)
+    timed = (start, end, offset_mm, sigma_mm)
     spacing, origin = jnp.array(scene.voxels.spacing_mm), jnp.array(scene.voxels.origin_mm)
     index = list(((tof_points_mm(start, end, offset_mm) - origin) / spacing).T[::-1])
 
     def log_at_point(image: jax.Array, floor: Any = _FLOOR) -> jax.Array:
         return _log(map_coordinates(image, index, order=1), floor)
 
-    attenuation = line_integrals(scene.attenuation, *line)
+    attenuation = line_integrals(*scene.attenuation, start, end)
     wide = log_at_point(scene.wide)
     columns = (
         low_kev,
@@ -120,10 +120,10 @@ def event_features(scene: FirstPass, sigma_mm: float, events: Table) -> jax.Arra
         jnp.hypot(end[:, 0], end[:, 1]),
         attenuation,
         _log(attenuation, 0.02),
-        _log(line_integrals(scene.attenuation, *line, offset_mm, sigma_mm), 1e-4),
+        _log(line_integrals(*scene.attenuation, *timed), 1e-4),
         # Trues follow the sharp image along their line; scatter follows the blurred ones.
-        _log(line_integrals(scene.fine, *line, offset_mm, sigma_mm), _FLOOR) - wide,
-        _log(line_integrals(scene.fine, *line) / 100, _FLOOR) - wide,
+        _log(line_integrals(scene.fine, scene.voxels, *timed), _FLOOR) - wide,
+        _log(line_integrals(scene.coarse, scene.coarse_voxels, start, end) / 100, _FLOOR) - wide,
         log_at_point(scene.broad) - wide,
         log_at_point(scene.randoms, scene.least_randoms) - wide,
     )

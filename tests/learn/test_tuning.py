@@ -39,7 +39,8 @@ class TwoRates(Fcnn):
 
 def test_trials_on_a_cluster_are_cross_validated(training_run):
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
-    with Client(processes=False, protocol="inproc://", host="127.0.0.1", **options) as client:
+    options |= {"scheduler_kwargs": {"dashboard": False}, "worker_dashboard_address": "127.0.0.1:0"}
+    with Client(processes=False, protocol="tcp://", host="127.0.0.1", **options) as client:
         model = pet_learn.tune(training_run, TwoRates(), trials=2, folds=2, client=client, **SMALL)
     search = model.record["search"]
     assert (search["trials"], search["folds"], model.recipe.learning_rate) == (2, 2, 1e-2)
