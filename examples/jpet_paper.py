@@ -26,7 +26,6 @@ from pet_sim.files import atomic
 
 ACTIVITY_MBQ = {"nema-iec": 59.0, "body": 115.0}
 DECAYS_AN_EVENT = {"nema-iec": 110, "body": 150}  # generously, for one that passes the cuts
-PAPERS_MODELS = ("deepinsight-modified", "deepinsight-raw", "mlp-modified", "mlp-raw", "cnn")
 
 
 @dataclass(frozen=True)
@@ -35,17 +34,19 @@ class Budget:
     test_events: int = 100_000
     most_events: int = 400_000
     """For the one model that may have as many as it likes."""
-    epochs: int = 20
+    epochs: int = 5
     seeds: int = 3
     trials: int = 0
     """Of each model's Bayesian search, 30 epochs each. With none it has its default settings."""
-    depths: tuple[int, ...] = (3, 4, 5, 7, 8, 9)
-    image_sizes: tuple[int, ...] = (10, 20, 60, 120)
-    dimensions: tuple[int, ...] = (1, 3)
+    depths: tuple[int, ...] = (3, 9)
+    image_sizes: tuple[int, ...] = (10, 20)
+    size_in_3d: int = 10
 
 
-QUICK = Budget(10_000, 20_000, 20_000, 3, 1, depths=(3,), image_sizes=(10,), dimensions=(1,))
-PAPER = Budget(epochs=300, trials=30)
+QUICK = Budget(10_000, 20_000, 20_000, epochs=3, seeds=1, depths=(3,), image_sizes=(10,))
+PAPER = Budget(
+    epochs=300, trials=30, depths=(3, 4, 5, 7, 8, 9), image_sizes=(10, 20, 60, 120), size_in_3d=30
+)
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,12 @@ class Entry:
 
 
 def entries(budget: Budget) -> list[Entry]:
-    both = tuple(ACTIVITY_MBQ)
+    both, cube = tuple(ACTIVITY_MBQ), {"dimensions": 3, "image_size": budget.size_in_3d}
     return [
-        *(Entry(f"dimensions-{n}", PAPERS_MODELS[0], {"dimensions": n}) for n in budget.dimensions),
-        *(Entry(model, model, {}, both) for model in PAPERS_MODELS),
+        *(Entry(model, model, {}, both) for model in ("deepinsight-modified", "mlp-modified")),
+        *(Entry(model, model) for model in ("deepinsight-raw", "mlp-raw", "cnn")),
+        Entry("dimensions-1", "deepinsight-modified", {"dimensions": 1}),
+        Entry("dimensions-3", "deepinsight-modified", cube),
         Entry("physics", "physics", {"beyond_cut": False}, both),
         Entry("physics-more", "physics", {"beyond_cut": False, "events": budget.most_events}, both),
         *(Entry(f"size-{n}", "deepinsight-raw", {"image_size": n}) for n in budget.image_sizes),
@@ -91,7 +94,7 @@ def simulate(out: Path, budget: Budget, engine: str, scheduler: str | None) -> N
 def train(out: Path, budget: Budget, entry: Entry, phantom: str, seed: int) -> pet_learn.Model:
     run, folder = out / "runs" / f"{phantom}-training", out / "models" / f"{entry.name}-{phantom}"
     settings = {"events": budget.training_events} | entry.settings
-    if entry.model in PAPERS_MODELS:
+    if entry.model != "physics":
         if budget.trials:
             search = {"trials": budget.trials, "folds": 1, "epochs": 30, "out": folder / "search"}
             settings |= pet_learn.tune(run, entry.model, **search, **settings).recipe.settings()
@@ -102,13 +105,14 @@ def train(out: Path, budget: Budget, entry: Entry, phantom: str, seed: int) -> p
 def judge(out: Path, budget: Budget, entry: Entry, seed: int) -> dict[str, Any]:
     """The figures of the entry, trained on each of its phantoms and tested on all of them."""
     stored = out / "results" / f"{entry.name}-{seed}.json"
-    if stored.exists() and (known := json.loads(stored.read_text()))["budget"] == repr(budget):
+    job = [budget.training_events, budget.test_events, budget.epochs, budget.trials, entry.settings]
+    if stored.exists() and (known := json.loads(stored.read_text()))["job"] == job:
         return known
     models = [train(out, budget, entry, phantom, seed) for phantom in entry.phantoms]
     tests = [out / "runs" / f"{phantom}-test" for phantom in entry.phantoms]
     transfer = pet_learn.cross_evaluate(models, tests, budget.test_events)
     figures = {
-        "budget": repr(budget),
+        "job": job,
         "models": [model.to_table() for model in models],
         "tests": [[figures_of(each) for each in row] for row in transfer.evaluations],
         "average_loss": transfer.average_loss,

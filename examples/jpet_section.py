@@ -127,15 +127,18 @@ def selection(out: Path) -> Block:
 def dimensions(results: Results, table: np.ndarray) -> Block:
     rows = []
     for count, seeds in sweep(results, "dimensions-", 2, "deepinsight-modified").items():
-        layout = pet_learn.DeepInsight.fit(table, degree=4, dimensions=count)
         model = seeds[0]["models"][0]
         recipe: Any = pet_learn.make_recipe(model["model"], **model["settings"])
+        layout = pet_learn.DeepInsight.from_arrays(recipe.fit(table))
         parameters = recipe.architecture.nominal_parameters(len(KIND_NAMES))
         ours = f"{100 * layout.explained_information:.1f}", f"{parameters / 1e6:.2g}"
         rows.append(
-            [count, *map(beside, (*ours, mean_and_spread(ppv(seeds))), BY_DIMENSIONS[count])]
+            [
+                " x ".join(map(str, layout.shape)),
+                *map(beside, (*ours, mean_and_spread(ppv(seeds))), BY_DIMENSIONS[count]),
+            ]
         )
-    columns = ["dimensions", "explained information, %", "million parameters", "PPV"]
+    columns = ["pixels", "explained information, %", "million parameters", "PPV"]
     return block("Table 2: the image's dimensions", "deepinsight-modified, IEC.", columns, rows)
 
 
@@ -228,7 +231,7 @@ def ranking(results: Results) -> Block:
 def transfer(results: Results) -> Block:
     pairs = list(itertools.product(range(len(PHANTOMS)), repeat=2))
     rows = []
-    for name in MODELS:
+    for name in (*TRANSFER, "physics", "physics-more"):
         ours = [ppv(results[name], *pair) for pair in pairs]
         ours.append(np.array([100 * seed["average_loss"] for seed in results[name]]))
         rows.append(

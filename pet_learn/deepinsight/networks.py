@@ -101,9 +101,9 @@ class Layer(nnx.Module):
         self.size, self.width = stage.size, width
         shape = (*[len(reach(width, stage.size))] * dimensions, stage.outputs, stage.inputs)
         limit = math.sqrt(6 / (width**dimensions * (stage.inputs + stage.outputs)))
-        # JAX would compile a generator for each shape, which takes longer than the training step.
-        random = np.random.default_rng(np.asarray(jax.random.key_data(rngs.params())))
-        self.kernel = nnx.Param(jnp.asarray(random.uniform(-limit, limit, shape).astype("f4")))
+        # Drawn flat, since XLA is slow to compile a generator of many dimensions.
+        draws = jax.random.uniform(rngs.params(), (math.prod(shape),), minval=-limit, maxval=limit)
+        self.kernel = nnx.Param(draws.reshape(shape))
         zeros, ones = (np.full((stage.outputs, 1), each, np.float32) for each in (0, 1))
         self.scale, self.shift = nnx.Param(jnp.asarray(ones)), nnx.Param(jnp.asarray(zeros))
         self.moments = nnx.BatchStat(jnp.asarray(np.stack([zeros, ones])))
