@@ -39,10 +39,10 @@ class Checkpoint:
 
     def restored(self, path: Path) -> Checkpoint:
         """The checkpoint in the file, which must have this one's structure."""
-        structure = jax.tree.structure((self.state, self.best))
+        ours, structure = jax.tree.flatten((self.state, self.best))
         try:
             with safe_open(path, "numpy") as file:
-                leaves = [file.get_tensor(str(number)) for number in range(structure.num_leaves)]
+                leaves = [file.get_tensor(str(number)) for number in range(len(ours))]
                 history = tuple(json.loads(file.metadata()["history"]))
         except SafetensorError as error:
             raise InputError(f"{path} is damaged ({error}): remove it to start again") from None

@@ -91,8 +91,8 @@ class Evaluation:
         return float((np.abs(weight - trues) / events).max())
 
     def to_table(self) -> dict[str, Any]:
-        names = ("model", "events", "ppv_at_95", "ppv_at_95_sigma", "auc", "threshold")
-        names += ("trues_kept", "necr_gain", "loss", "calibration_error", "worst_calibration_gap")
+        names = ["model", "events", "ppv_at_95", "ppv_at_95_sigma", "auc", "threshold"]
+        names += ["trues_kept", "necr_gain", "loss", "calibration_error", "worst_calibration_gap"]
         figures = ("necr_cps", "scatter_fraction", "random_fraction")
         table = {name: getattr(self, name) for name in names}
         for name, rates in (("before", self.before), ("after", self.after)):

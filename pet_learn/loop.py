@@ -81,10 +81,10 @@ def fit_network(
     shape = _epoch_shape(len(training), recipe)
     optimiser = recipe.optimiser(recipe.epochs * shape[0] * shape[1])
     network.train()
-    graph, parameters, statistics = nnx.split(network, nnx.Param, ...)
+    graph, parameters, *rest = nnx.split(network, nnx.Param, ...)
     take_steps = _steps(recipe, fitted, graph, optimiser)
     network.eval()
-    weights = (parameters, statistics)
+    weights = (parameters, *rest)
     infer = _inference(recipe, fitted, nnx.graphdef(network), jax.tree.structure(weights))
 
     now = Checkpoint((*weights, jax.jit(optimiser.init)(parameters)), weights)

@@ -31,7 +31,7 @@ def panels(out: PathLike, rows: int, columns: int) -> Iterator[list[Axes]]:
     figure = Figure(figsize=(4.8 * columns, 3.9 * rows), dpi=90)
     # Fixed margins: a constrained layout would draw everything twice.
     margins = {"left": 0.16 / columns, "right": 1 - 0.12 / columns, "wspace": 0.45}
-    margins |= {"bottom": 0.15 / rows, "top": 1 - 0.1 / rows, "hspace": 0.38}
+    margins |= {"bottom": 0.19 / rows, "top": 1 - 0.1 / rows, "hspace": 0.38}
     yield list(figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins).flat)
     save(figure, out)
 

@@ -20,9 +20,9 @@ from pet_sim.readout.settings import Digitiser
 from pet_sim.runs.reader import Run, open_run
 from pet_sim.scanners.scanner import Scanner
 
-MEASURED = ("dt_ps", "x1_mm", "y1_mm", "z1_mm", "energy1_kev")
-MEASURED += ("x2_mm", "y2_mm", "z2_mm", "energy2_kev")
-"""The columns that features may use."""
+_OF_A_PHOTON = ("energy{}_kev", "x{}_mm", "y{}_mm", "z{}_mm")
+MEASURED = ("dt_ps", *(name.format(end) for end in "12" for name in _OF_A_PHOTON))
+"""The columns that features may use, in the order of the brain paper's nine inputs."""
 _TRACED_AT_ONCE = 8192
 
 

@@ -13,14 +13,12 @@ from flax import nnx
 
 from pet_learn.models.dense import Dense, check_widths
 from pet_learn.recipe import Features, Fitted, Recipe
-from pet_learn.scan import Scan
+from pet_learn.scan import MEASURED, Scan
 from pet_sim.events import Table
 
 if TYPE_CHECKING:
     from optuna import Trial
 
-COLUMNS = ("dt_ps", "energy1_kev", "x1_mm", "y1_mm", "z1_mm")
-COLUMNS += ("energy2_kev", "x2_mm", "y2_mm", "z2_mm")
 TARGETS = (10.0, 0.0, 0.0, -10.0)
 """By `Kind`."""
 
@@ -42,10 +40,10 @@ class Fcnn(Recipe):
         check_widths(self.widths)
 
     def features(self, scan: Scan) -> Callable[[Table], Features]:
-        return lambda events: np.stack([events[name] for name in COLUMNS], axis=1)
+        return lambda events: np.stack([events[name] for name in MEASURED], axis=1)
 
     def network(self, fitted: Fitted, rngs: nnx.Rngs) -> nnx.Module:
-        network = Dense((len(COLUMNS), *self.widths, 1), rngs)
+        network = Dense((len(MEASURED), *self.widths, 1), rngs)
         if self.widths[-1] == 1:
             # Every gradient passes through this one ReLU, and none does once it is off for all
             # events. So it starts well on, at the score 0, and is off only at a random's target.
