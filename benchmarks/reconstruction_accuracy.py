@@ -42,7 +42,9 @@ def region_means(image: ps.Grid, size_mm: float, centre_mm: tuple[int, ...]) -> 
 def cylinder(name: str, folder: Path, scale: float) -> None:
     size_mm, centre_mm, activity_mbq, decays = CYLINDERS[name]
     phantom = ps.cylinder(size_mm, size_mm).moved(*centre_mm)
-    run = simulated(name, phantom, activity_mbq, decays * scale, folder / f"cylinder-{name}")
+    run = simulated(
+        ps.load_scanner(name), phantom, activity_mbq, decays * scale, folder / f"cylinder-{name}"
+    )
     true_bq_ml = activity_mbq * 1e6 / (np.pi * size_mm**3 / 4 / 1000)
     images = {}
     for method in ("osem", "fbp", "tof-fbp"):
@@ -60,7 +62,7 @@ def cylinder(name: str, folder: Path, scale: float) -> None:
 
 def obliquity(folder: Path) -> None:
     """The share of trues that FBP keeps, and the axial blur of a point 60 mm off its axis."""
-    run = simulated("polyhedral", ps.point((60, 0, 0)), 1, 1e6, folder / "point")
+    run = simulated(ps.load_scanner("polyhedral"), ps.point((60, 0, 0)), 1, 1e6, folder / "point")
     sines = climb_sine(*end_points(run.read()))
     for limit_deg in (2.5, 5, 10, 20, 40):
         grid = {"voxel_mm": 2, "shape": (91, 91, 91), "centre_mm": (0, 0, 0), "smooth_mm": 0}
@@ -78,8 +80,10 @@ def obliquity(folder: Path) -> None:
 
 
 def iec(folder: Path, scale: float) -> None:
-    run = simulated("jpet-total-body", ps.nema_iec(), 59, 1e8 * scale, folder / "iec")
-    for name, figures in compared(run, folder / "iec.png", voxel_mm=3).items():
+    """In a long ring of LYSO, which gives several times the trues that J-PET would."""
+    scanner = ps.ring(radius_mm=250, rings=120).with_digitiser(readout="block")
+    run = simulated(scanner, ps.nema_iec(), 5, 4e7 * scale, folder / "iec")
+    for name, figures in compared(run, folder / "iec.png", voxel_mm=4, smooth_mm=5).items():
         spheres = figures["nema"]["spheres"].values()
         report(
             image=name,
@@ -93,7 +97,7 @@ def iec(folder: Path, scale: float) -> None:
 def brain(folder: Path, scale: float, brainweb: Path) -> None:
     head = ps.brainweb(next(brainweb.glob("subject04_crisp*")))
     head = head.with_sphere((25, 10, 30), 14, 4).with_sphere((-30, -30, 30), 24, 0)
-    run = simulated("polyhedral", head, 40, 3e7 * scale, folder / "brain")
+    run = simulated(ps.load_scanner("polyhedral"), head, 40, 3e7 * scale, folder / "brain")
     for name, figures in compared(run, folder / "brain.png").items():
         report(
             image=name,
@@ -114,9 +118,11 @@ def compared(run: ps.Run, picture: Path, **options: object) -> dict[str, dict]:
     return dict(comparison.figures)
 
 
-def simulated(scanner: str, phantom: ps.Phantom, mbq: float, decays: float, out: Path) -> ps.Run:
+def simulated(
+    scanner: ps.Scanner, phantom: ps.Phantom, mbq: float, decays: float, out: Path
+) -> ps.Run:
     return ps.simulate(
-        ps.load_scanner(scanner),
+        scanner,
         phantom,
         activity_mbq=mbq,
         decays=int(decays),

@@ -63,7 +63,7 @@ def _sensitivity(scan: Scan, voxels: Voxels) -> Array:
     voxel_mm3 = math.prod(voxels.spacing_mm)
     if scan.detector is None:
         return jnp.full(voxels.shape, voxel_mm3)
-    # With lines in proportion to the events, its noise stays well below theirs.
+    # With lines in proportion to the events, its noise falls as theirs does.
     lines = line_count((scan.run.summary().prompts or 0) / 2)
     return sensitivity_image(scan.detector, voxels, scan.attenuation, lines) * voxel_mm3
 

@@ -7,6 +7,7 @@ import pytest
 import pet_recon as pr
 import pet_sim as ps
 from pet_recon.field_of_view import field_of_view
+from pet_recon.scan import Scan
 from pet_sim.events import TRUTH_COLUMNS
 from pet_sim.materials import MATERIALS, VACUUM
 from pet_sim.runs.writer import with_columns
@@ -64,7 +65,7 @@ def test_fbp_gives_the_concentration_too(water_run, method):
 def test_delayeds_take_out_the_randoms(randoms_run, options):
     def total(**more):
         grid = {"shape": (20, 20, 20), "centre_mm": (20, -12, 8), "iterations": 3}
-        return pr.reconstruct(randoms_run, **options, **QUICK | grid, **more).values.sum()
+        return float(pr.reconstruct(randoms_run, **options, **QUICK | grid, **more).values.sum())
 
     trues = total(only="true")
     randoms = total(randoms=False) - trues
@@ -76,12 +77,13 @@ def test_randoms_do_not_widen_the_image(randoms_run):
     assert field_of_view(randoms_run, pr.Settings()).size_mm.max() < 170
 
 
-def test_weights_that_know_the_truth_give_the_image_of_the_trues(water_run, trues_image, tmp_path):
+def test_weights_that_know_the_truth_give_the_image_of_the_trues(water_run, tmp_path):
+    trues = interior(pr.reconstruct(water_run, only="true", **QUICK))
     run = with_columns(water_run, tmp_path, {}, lambda e: {"weight": np.float32(e["kind"] == 0)})
     for weights in ("background", "multiply"):
         image = pr.reconstruct(run, weights=weights, **QUICK)
-        assert interior(image) == pytest.approx(interior(trues_image), rel=0.01)
-    assert pr.reconstruct(run, weights="ignore", **QUICK).corrections["randoms"] == "delayeds"
+        assert interior(image) == pytest.approx(trues, rel=0.01)
+    assert Scan.of(run, pr.Settings(weights="ignore")).uses_delayeds
 
 
 def test_a_background_from_weights_keeps_a_lesion_that_weighting_shrinks(
