@@ -180,10 +180,12 @@ def precision(out: Path, results: Results) -> Block:
         ):
             values = [ppv(seeds) for seeds in swept.values()]
             places = [str(key).replace("-", "\n").replace("deepinsight", "DI") for key in swept]
-            axes.errorbar(places, np.mean(values, 1), [*map(spread, values)], fmt="o", label="ours")
+            axes.errorbar(
+                places, [*map(np.mean, values)], [*map(spread, values)], fmt="o", label="ours"
+            )
             axes.set_ylabel("PPV at TPR 0.95, %")
             # At least two points high, so that noise looks like noise.
-            axes.update_datalim([(0, np.mean(values) - 1), (0, np.mean(values) + 1)])
+            axes.update_datalim([(0, np.hstack(values).mean() + step) for step in (-1, 1)])
             axes.autoscale_view()
         sizes.set(title="Figure 7: deepinsight-raw", xlabel="image size, pixels")
         depths.set(title="Figure 10: cnn", xlabel="layers")

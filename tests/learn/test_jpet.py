@@ -10,7 +10,7 @@ from pet_learn.labelled import gather
 from pet_learn.models.jpet import six_features
 from pet_learn.transfer import average_loss
 
-SMALL = {"image_size": 12, "filters": 2, "epochs": 3}
+SMALL = {"image_size": 8, "kernels": [3, 6], "epochs": 8}
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def test_the_selection_keeps_the_trues_and_removes_lines_that_miss_the_phantom(r
         ("mlp-modified", {}),
         ("deepinsight-raw", SMALL | {"dimensions": 1}),
         ("deepinsight-modified", SMALL),
-        ("cnn", SMALL | {"image_size": 5, "dimensions": 3, "layers": 3}),
+        ("cnn", SMALL | {"image_size": 4, "dimensions": 3, "layers": 3, "kernels": [3]}),
     ],
 )
 def test_each_model_learns_and_corrects_from_its_folder(runs, tmp_path, name, settings):
