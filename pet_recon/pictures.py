@@ -44,7 +44,9 @@ def draw_comparison(images: Mapping[str, Grid], point_mm: NDArray[Any], path: Pa
         for axis, axes in enumerate(profiles):
             axes.plot(*_profile(image, axis, point_mm), **style)
             axes.set_xlabel(f"{'xyz'[axis]} (mm)")
-    shared_top = 1.2 * _brightest(columns[0])
+    # Room for hot lesions to stand out, without fading all else.
+    usual, hottest = _brightest(columns[0]), next(iter(images.values())).values.max()
+    shared_top = float(np.clip(hottest, 1.3 * usual, 2 * usual))
     for column, total in zip(columns, totals, strict=True):
         _set_top(column, shared_top if 0.5 < total / totals[0] < 2.5 else _brightest(column))
     profiles[0].set_ylabel("Bq/mL, where calibrated")
