@@ -29,7 +29,7 @@ TRAINING, VALIDATION, TEST, IMAGED = range(8), 8, 9, 10
 MATERIAL_VOXEL_MM = 2.0
 ACTIVITY_MBQ = 40.0
 HIGH_ACTIVITY_MBQ = 540.0
-"""Where the random fraction after the cut is the paper's."""
+"""Where the random fraction after the cut comes near the paper's 44.65%."""
 LESIONS = (
     ((30, 25, 20), 14, 4.0),
     ((-38, -42, 20), 20, 4.0),
