@@ -12,14 +12,14 @@ CLUSTER = $(call flag,ENGINE,engine) $(call flag,SCHEDULER,scheduler)
 
 # Each choice of settings has its own folder, so the same command finishes an interrupted run.
 simulate: $(READY)
-	@name=$$(for part in "$$STUDY" "$${SCANNER:-polyhedral}" "$${PHANTOM:-head}" "$$DECAYS" "$$ENGINE" "$$SEED"; \
+	@name=$$(for part in "$$STUDY" "$$SCANNER" "$$PHANTOM" "$$DECAYS" "$$ENGINE" "$$SEED"; \
 	    do [ -z "$$part" ] || basename -- "$$part" | sed 's/\.[a-zA-Z].*//'; done | paste -sd- -); \
 	$(BIN)/pet-sim run $${STUDY:+"$$STUDY"} $(call flag,SCANNER,scanner) $(call flag,PHANTOM,phantom) \
 	    $(call flag,DECAYS,decays) $(call flag,SEED,seed) $(call flag,WORKERS,workers) $(CLUSTER) \
-	    --out "$${OUT:-runs/$$name}"
+	    --out "$${OUT:-runs/$${name:-default}}"
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

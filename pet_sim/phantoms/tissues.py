@@ -61,7 +61,7 @@ class HeadOptions:
     """"linear" is the paper's literal reading: activity in proportion to the smoothed label."""
     psf_fwhm_mm: float = 2.0
     activity_voxel_mm: float = 1.0
-    material_voxel_mm: float = 2.0
+    material_voxel_mm: float = 4.0
 
     def __post_init__(self) -> None:
         for name in self.uptake.keys() - LABEL_OF.keys():

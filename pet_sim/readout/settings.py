@@ -91,11 +91,13 @@ class Digitiser:
                 f"digitiser.time_resolution_ps is {self.time_resolution_ps:g}: this looks like ns; "
                 f"write {self.time_resolution_ps * 1e3:g}"
             )
-        if self.coincidence_window_ns < 0.01:
+        if not 0.01 <= self.coincidence_window_ns <= 1000:
             raise InputError(
                 f"digitiser.coincidence_window_ns is {self.coincidence_window_ns:g}: "
-                "it must be at least 0.01 ns"
+                "it must lie between 0.01 and 1000 ns"
             )
+        if max(self.delay_ns, self.dead_time_ns, self.time_resolution_ps / 1000) > 1e9:
+            raise InputError("the digitiser's delay, dead time and resolution must be under 1 s")
         if self.delay_ns <= self.coincidence_window_ns:
             raise InputError(
                 f"digitiser.delay_ns is {self.delay_ns:g}: it must exceed "

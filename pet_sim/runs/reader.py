@@ -18,6 +18,7 @@ from pet_sim.runs.manifest import Manifest, shard_path
 from pet_sim.runs.summary import Summary
 from pet_sim.scanners.scanner import Scanner
 
+TABLES = ("coincidences", "delayeds", "counters", "hits")
 MAPS = ("activity", "attenuation", "regions")
 
 
@@ -36,7 +37,7 @@ class Run:
             for table, expected in shard["files"].items():
                 file = shard_path(self.path, table, number)
                 if not file.is_file() or file.stat().st_size != expected["bytes"]:
-                    raise _damaged(file)
+                    self.content(table, number)
 
     def __repr__(self) -> str:
         return f"<Run {str(self.path)!r}: {self.summary().prompts:,} prompts>"
@@ -90,7 +91,7 @@ class Run:
 
     @property
     def tables(self) -> tuple[str, ...]:
-        """Which of `coincidences`, `delayeds`, `counters` and `hits` it has."""
+        """Which of `TABLES` it has."""
         return tuple(next(iter(self.manifest.shards.values()))["files"])
 
     def columns(self, table: str = "coincidences") -> list[str]:
@@ -102,14 +103,17 @@ class Run:
 
     def content(self, table: str, number: int) -> bytes:
         """One shard's Parquet file, checked against the manifest."""
-        from pet_sim.runs.shards import fingerprint
+        from pet_sim.runs.shards import is_sound
 
         if table not in self.tables:
             raise InputError(f"{self.path} has no {table}, only {', '.join(self.tables)}")
         file = shard_path(self.path, table, number)
-        content = file.read_bytes()
-        if fingerprint(content) != self.manifest.shards[number]["files"][table]:
-            raise _damaged(file)
+        content = file.read_bytes() if file.is_file() else b""
+        if not is_sound(content, table, self.manifest.shards[number]):
+            raise InputError(
+                f"{file} is missing or damaged: give the command that made the run again, "
+                "and it will redo only that shard"
+            )
         return content
 
     def batches(
@@ -145,10 +149,3 @@ def open_run(run: Run | PathLike) -> Run:
 
 def map_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.nii.gz"
-
-
-def _damaged(file: Path) -> InputError:
-    return InputError(
-        f"{file} is missing or damaged: give the command that made the run again, "
-        "and it will redo only that shard"
-    )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pet_sim.events import KIND_NAMES, Kind, Table, length
@@ -43,6 +44,21 @@ def fingerprint(content: bytes) -> dict[str, int]:
     return {"bytes": len(content), "crc32": zlib.crc32(content)}
 
 
+def is_sound(content: bytes, table: str, record: Mapping[str, Any]) -> bool:
+    """Whether a file is as `Shard.record` says, or is the same rows saved again by the user.
+
+    Damage keeps a file's size or breaks its footer. Saving it with new columns does neither.
+    """
+    written = record["files"][table]
+    if len(content) == written["bytes"]:
+        return fingerprint(content) == written
+    try:
+        rows = pq.read_metadata(pa.BufferReader(content)).num_rows
+    except (pa.ArrowException, OSError):
+        return False
+    return bool(rows == record["counts"].get("prompts" if table == "coincidences" else table))
+
+
 def encode(table: Table) -> bytes:
     columns = {name: pa.array(column) for name, column in table.items()}
     if "kind" in table:
@@ -64,7 +80,5 @@ def decode(content: bytes, columns: Sequence[str] | None = None) -> Table:
 
 
 def _codes(names: pa.ChunkedArray) -> Any:
-    array = names.combine_chunks()
-    # The last entry is where a null, as -1, lands.
-    codes = np.array([*map(KIND_NAMES.index, array.dictionary.to_pylist()), Kind.UNKNOWN], np.int8)
-    return codes[array.indices.fill_null(-1).to_numpy()]
+    codes = pc.index_in(names.cast(pa.string()), pa.array(KIND_NAMES))
+    return codes.fill_null(int(Kind.UNKNOWN)).to_numpy().astype(np.int8)

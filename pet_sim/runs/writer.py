@@ -18,8 +18,8 @@ from pet_sim.events import Table
 from pet_sim.files import SCRATCH_PREFIX, PathLike, atomic
 from pet_sim.phantoms.phantom import Phantom
 from pet_sim.runs.manifest import FILE_NAME, Manifest, shard_path
-from pet_sim.runs.reader import MAPS, Run, map_path
-from pet_sim.runs.shards import Shard, decode, encode, fingerprint
+from pet_sim.runs.reader import MAPS, TABLES, Run, map_path
+from pet_sim.runs.shards import Shard, decode, encode, is_sound
 from pet_sim.units import BQ_PER_MBQ
 
 _LOCK = ".lock"
@@ -110,9 +110,9 @@ def _resumed(path: Path, study: dict[str, Any]) -> Manifest:
         return Manifest(study, package_versions())
     manifest = Manifest.read(path)
     if not manifest.shards:
-        # An attempt that never got a shard has nothing to lose but its maps.
-        for name in MAPS:
-            map_path(path, name).unlink(missing_ok=True)
+        # An attempt that never recorded a shard has nothing to lose.
+        for stale in [*(map_path(path, name) for name in MAPS), *_shard_files(path)]:
+            stale.unlink(missing_ok=True)
         return Manifest(study, package_versions())
     if difference := _difference(manifest.study, study):
         raise InputError(f"{path} holds a different study ({difference}): choose another folder")
@@ -123,9 +123,13 @@ def _resumed(path: Path, study: dict[str, Any]) -> Manifest:
     return Manifest(study, manifest.versions, intact, complete)
 
 
+def _shard_files(path: Path) -> list[Path]:
+    return [file for table in TABLES for file in (path / table).glob("*.parquet")]
+
+
 def _is_intact(path: Path, number: int, shard: Mapping[str, Any]) -> bool:
-    files = {shard_path(path, table, number): mark for table, mark in shard["files"].items()}
-    return all(f.is_file() and fingerprint(f.read_bytes()) == mark for f, mark in files.items())
+    files = {table: shard_path(path, table, number) for table in shard["files"]}
+    return all(f.is_file() and is_sound(f.read_bytes(), table, shard) for table, f in files.items())
 
 
 def _difference(stored: Any, asked: Any, key: str = "") -> str | None:

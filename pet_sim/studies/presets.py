@@ -137,14 +137,12 @@ def _expanded(
         raise InputError(f"the {kind} {source} is built on itself: break the circle of presets")
     if kind == "phantom" and source.lower().endswith(brainweb_files.SUFFIXES):
         base = {"phantom": {"builder": "brainweb", "file": source}}
-    elif source.lower().endswith(".toml") or Path(source).is_file():
-        if not source.lower().endswith(".toml"):
-            raise InputError(
-                f"the {kind} {source} must be a preset or a .toml file that describes it"
-            )
+    elif source.lower().endswith(".toml"):
         base = read_tables(source)
         if kind not in base:
             raise InputError(f"{source} has no [{kind}] table")
+    elif Path(source).suffix:
+        raise InputError(f"the {kind} {source} must be a preset, or a .toml file that describes it")
     else:
         base = read_tables(_FOLDERS[kind] / f"{chosen(kind, source, preset_names(kind))}.toml")
     return merged(_expanded(base, kind, default, roots, depth + 1), {**tables, kind: table})

@@ -101,6 +101,18 @@ def test_a_damaged_shard_is_noticed_and_alone_redone(
     assert [path.stat().st_ino for path in others] == before
 
 
+def test_a_column_that_the_user_adds_is_read_and_kept(small_run, small_study, tmp_path):
+    out = shutil.copytree(small_run.path, tmp_path / "run")
+    for file in (out / "coincidences").iterdir():
+        prompts = pd.read_parquet(file)
+        prompts.assign(weight=0.5, kind=prompts.kind.astype(str)).to_parquet(file)
+    prompts = ps.simulate(**small_study, keep_hits=True, out=out).read()
+    np.testing.assert_equal(prompts, small_run.read() | {"weight": 0.5})
+    pd.read_parquet(file)[1:].to_parquet(file)
+    with pytest.raises(ps.InputError, match="missing or damaged"):
+        ps.open_run(out)
+
+
 def test_nothing_of_the_users_is_overwritten(small_run, small_study, tmp_path):
     manifest = (small_run.path / "run.json").read_bytes()
     hotter = small_study["phantom"].with_sphere((0, 0, 0), 10, 2)
