@@ -24,14 +24,6 @@ import pet_sim as ps
 from pet_sim.jax_engine import engine
 
 HERE = Path(__file__).parent
-MATERIAL_VOXEL_MM = 2
-
-
-def load_phantom(name):
-    """A preset, or a BrainWeb file."""
-    if Path(name).is_file():
-        return ps.brainweb(name, material_voxel_mm=MATERIAL_VOXEL_MM)
-    return ps.load_phantom(name)
 
 
 def on_one_core(*arguments):
@@ -86,7 +78,7 @@ def jpet(subject, folder):
 
 def workers(subject, folder, most=2):
     """Subject 04 on local Dask clusters of one worker and of `--workers`, on any GPU here."""
-    scanner, phantom, rates = ps.polyhedral(), load_phantom(subject), {}
+    scanner, phantom, rates = ps.polyhedral(), ps.load_phantom(subject), {}
     for count in (1, most):
         with ps.connect(workers=count, engine="jax") as client:
             settings = {"engine": "jax", "client": client}
@@ -102,7 +94,6 @@ def run_command(subject, decays, out, environment=None):
     """Seconds that `pet-sim run` takes, and the most memory that any of its processes has."""
     command = [sys.executable, "-c", "from pet_sim.cli import main; main()", "run", "--json"]
     command += ["--engine", "jax", "--phantom", subject, "--decays", str(decays), "--out", out]
-    command += ["--set", f"phantom.material_voxel_mm={MATERIAL_VOXEL_MM}"]
     start, peaks = time.perf_counter(), {"command": 0, "worker": 0}
     parent = psutil.Popen(command, env=os.environ | (environment or {}), stdout=subprocess.DEVNULL)
     while parent.poll() is None:
@@ -134,7 +125,7 @@ def transport(subject, folder):
 
     results = {"device": jax.devices()[0].device_kind}
     for scanner, phantom in (("polyhedral", str(subject)), ("jpet-total-body", "nema-iec")):
-        track = engine.prepare(ps.load_scanner(scanner), load_phantom(phantom), ps.Emission())
+        track = engine.prepare(ps.load_scanner(scanner), ps.load_phantom(phantom), ps.Emission())
         next(track(1, SeedSequence(0)))
         decays, begun = 20 * track.sizes.decays, time.perf_counter()
         for _ in track(decays, SeedSequence(1)):
@@ -158,7 +149,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         if arguments.rate:
             scanner, phantom, name, decays = arguments.rate
-            study = ps.load_scanner(scanner), load_phantom(phantom), int(decays)
+            study = ps.load_scanner(scanner), ps.load_phantom(phantom), int(decays)
             # GATE starts afresh for each shard, and its start is a fixed cost.
             shards = 1 if name == "gate" else None
             print(steady_rate(*study, Path(scratch), engine=name, workers=0, shards=shards))

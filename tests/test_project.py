@@ -54,16 +54,18 @@ def test_the_commands_start_without_the_heavy_libraries():
     )
 
 
-def test_learning_and_reconstruction_need_no_simulator(tmp_path):
+def test_learning_and_ray_tracing_need_no_simulator(tmp_path):
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys(["opengate", "SimpleITK", "dask", "distributed", "xraylib"]))
 import pet_learn, pet_recon
 import pet_sim.jax_engine.tracker
 run = pet_learn.correct({str(FIXTURES / "model-1")!r}, {str(FIXTURES / "run-1")!r}, "weighted")
-print(pet_recon.reconstruct(run, voxel_mm=8).values.max())
+ends = pet_sim.events.end_points(run.read())
+print(pet_recon.AttenuationMap.of(run.attenuation).factors(*ends).min())
 """
-    assert float(python("-c", script, cwd=tmp_path)) > 0
+    # The longest lines cross 60 mm of water.
+    assert float(python("-c", script, cwd=tmp_path)) == pytest.approx(np.exp(-0.576), abs=0.03)
 
 
 def test_the_wheel_runs_from_another_folder_with_its_presets(tmp_path):
@@ -171,4 +173,5 @@ def test_the_short_examples_run(tmp_path):
         ps.load_scanner("jpet-total-body"), ps.nema_iec(), **study, out=tmp_path / "iec"
     )
     shares = re.findall(r"([\d.]+)%", python(ROOT / "examples/jpet_mix.py", run.path))
-    assert float(shares[0]) == pytest.approx(60, abs=8)
+    # The paper has 60% true and 1.5% detector scatter, and draws the line between them elsewhere.
+    assert float(shares[0]) + float(shares[2]) == pytest.approx(61.5, abs=6)

@@ -11,7 +11,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -91,10 +90,10 @@ def test_an_interrupted_or_killed_client_leaves_no_child_and_resumes(
     out = tmp_path / "run"
     arguments = ["run", study_file, "--workers", "1", "--out", out]
     # A test run in the background would hand down an ignored SIGINT.
-    listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for stop, shards in ((signal.SIGINT, 0), (signal.SIGKILL, 1)):
         with subprocess.Popen(
-            [BIN / "pet-sim", *arguments], stderr=subprocess.PIPE, text=True, preexec_fn=listening
+            [BIN / "pet-sim", *arguments], stderr=subprocess.PIPE, text=True
         ) as client:
             until(lambda shards=shards: len(list(out.glob("counters/*.parquet"))) >= shards)
             until(lambda: gate_children(client.pid))
