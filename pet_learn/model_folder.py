@@ -10,7 +10,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -23,7 +22,7 @@ from pet_learn.model import Model
 from pet_learn.registry import make_recipe
 from pet_learn.tally import Tally
 from pet_sim.errors import InputError
-from pet_sim.files import SCRATCH_PREFIX, PathLike, atomic
+from pet_sim.files import PathLike, atomic, held
 
 FORMAT = "polypet-model"
 FORMAT_VERSION = 1
@@ -32,7 +31,6 @@ TENSORS = "model.safetensors"
 JOB = "job.json"
 CHECKPOINT = "checkpoint.safetensors"
 TRIALS = "trials.jsonl"
-_LOCK = ".lock"
 
 
 @contextmanager
@@ -40,15 +38,7 @@ def claimed(out: PathLike, job: Mapping[str, Any], overwrite: bool) -> Iterator[
     """The folder for `job`, with whatever an earlier attempt at the same job left in it."""
     folder, job = Path(out), json.loads(json.dumps(job))
     is_ours = (folder / JOB).is_file() or (folder / DESCRIPTION).is_file()
-    if folder.exists() and not is_ours and not _is_unused(folder):
-        raise InputError(f"{folder} exists and is not a model: choose another output folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / _LOCK, blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"another process is writing {folder}: wait for it to end") from None
-    try:
+    with held(folder, "model", is_ours):
         text = json.dumps(job, indent=1)
         same = (folder / JOB).is_file() and (folder / JOB).read_text(encoding="utf-8") == text
         has_work = any((folder / name).exists() for name in (DESCRIPTION, CHECKPOINT, TRIALS))
@@ -64,13 +54,6 @@ def claimed(out: PathLike, job: Mapping[str, Any], overwrite: bool) -> Iterator[
             with atomic(folder / JOB) as scratch:
                 scratch.write_text(text, encoding="utf-8")
         yield folder
-    finally:
-        lock.release()
-
-
-def _is_unused(folder: Path) -> bool:
-    ours = (_LOCK, SCRATCH_PREFIX)
-    return folder.is_dir() and all(entry.name.startswith(ours) for entry in folder.iterdir())
 
 
 def write_model(model: Model, folder: Path) -> None:

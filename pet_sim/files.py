@@ -12,6 +12,7 @@ from pet_sim.errors import InputError
 
 PathLike = str | os.PathLike[str]
 SCRATCH_PREFIX = ".partial-"
+_LOCK = ".lock"
 
 
 @contextmanager
@@ -26,6 +27,27 @@ def atomic(path: PathLike) -> Iterator[Path]:
         scratch = Path(folder) / path.name
         yield scratch
         scratch.replace(path)
+
+
+@contextmanager
+def held(folder: Path, what: str, is_ours: bool) -> Iterator[None]:
+    """Be the one writer of `folder`, which must be new, empty, or else `is_ours`: a `what`."""
+    import filelock
+
+    if folder.exists() and not is_ours:
+        ours = (_LOCK, SCRATCH_PREFIX)
+        if not (folder.is_dir() and all(each.name.startswith(ours) for each in folder.iterdir())):
+            raise InputError(f"{folder} exists and is not a {what}: choose another output folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / _LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"another process is writing {folder}: wait for it to end") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def refuse_existing(*paths: PathLike, overwrite: bool = False) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -147,7 +148,8 @@ def count_rates(
         # While randoms are few the curves are nearly straight.
         activity_mbq *= 4 if random < 0.02 * real else math.sqrt(2)
     columns = np.array(points).T
-    return CountRates(*[*columns.tolist(), *_peak(columns[1], columns[-1])])
+    fields: list[Any] = [*columns.tolist(), *_peak(columns[1], columns[-1])]
+    return CountRates(*fields)
 
 
 def _peak(x: NDArray[np.float64], y: NDArray[np.float64]) -> tuple[float, float]:

@@ -11,18 +11,15 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from pet_sim.errors import InputError
 from pet_sim.events import Table
-from pet_sim.files import SCRATCH_PREFIX, PathLike, atomic
+from pet_sim.files import SCRATCH_PREFIX, PathLike, atomic, held
 from pet_sim.phantoms.phantom import Phantom
 from pet_sim.runs.manifest import FILE_NAME, Manifest, shard_path
 from pet_sim.runs.reader import MAPS, TABLES, Run, map_path
 from pet_sim.runs.shards import Shard, decode, encode, is_sound
 from pet_sim.units import BQ_PER_MBQ
 
-_LOCK = ".lock"
 _RECORDED_PACKAGES = ("polypet", "opengate", "jax", "numpy", "xraylib")
 _SAVING_SHARE = 0.05
 """The most time that goes to rewriting the manifest, which grows with the shards."""
@@ -79,15 +76,7 @@ def writing(out: PathLike, study: Mapping[str, Any]) -> Iterator[RunWriter]:
     """
     path = Path(out)
     study = json.loads(json.dumps(study))
-    if path.exists() and not (path / FILE_NAME).exists() and not _is_unused(path):
-        raise InputError(f"{path} exists and is not a run: choose another output folder")
-    path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / _LOCK, blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"another process is writing {path}: wait for it to end") from None
-    try:
+    with held(path, "run", (path / FILE_NAME).exists()):
         writer = RunWriter(path, _resumed(path, dict(study)))
         writer.save()
         try:
@@ -96,13 +85,6 @@ def writing(out: PathLike, study: Mapping[str, Any]) -> Iterator[RunWriter]:
             # On a full disk the failure that is already on its way says more.
             with suppress(OSError):
                 writer.save()
-    finally:
-        lock.release()
-
-
-def _is_unused(path: Path) -> bool:
-    ours = (_LOCK, SCRATCH_PREFIX)
-    return path.is_dir() and all(entry.name.startswith(ours) for entry in path.iterdir())
 
 
 def _resumed(path: Path, study: dict[str, Any]) -> Manifest:
