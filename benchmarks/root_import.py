@@ -5,7 +5,6 @@
 The trees are written from a simulated run, compressed as ROOT does by default.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -51,15 +50,16 @@ def main():
                 call = (
                     f"ps.import_root(sys.argv[1], out=sys.argv[2], scanner={scanner}, report=False)"
                 )
-                command = [sys.executable, "-c", f"import sys, pet_sim as ps; {call}"]
+                # A child's ru_maxrss starts from its parent's, so it reports its own peak.
+                status = "print(open('/proc/self/status').read())"
+                command = [sys.executable, "-c", f"import sys, pet_sim as ps; {call}; {status}"]
                 start = time.perf_counter()
-                child = subprocess.Popen([*command, file, folder / f"{rows}-{bool(scanner)}"])
-                _, status, usage = os.wait4(child.pid, 0)
+                said = subprocess.check_output([*command, file, folder / f"{rows}-{bool(scanner)}"])
                 seconds = time.perf_counter() - start
-                assert status == 0
+                peak_gb = int(said.split(b"VmHWM:")[1].split()[0]) / 1e6
                 print(
                     f"{rows:,} rows, scanner={scanner}: {seconds:.1f} s with start-up, "
-                    f"{rows / seconds / 1e6:.2f} million a second, {usage.ru_maxrss / 1e6:.2f} GB"
+                    f"{rows / seconds / 1e6:.2f} million a second, {peak_gb:.2f} GB"
                 )
 
 
