@@ -197,8 +197,8 @@ def _opened(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise InputError(f"{path} does not exist")
     try:
-        # A Path is always a local file to uproot, where a string may be an address.
-        with uproot.open(path, array_cache=None, handler=uproot.MemmapSource) as file:
+        # Always a local file, and read rather than mapped, which would keep it all resident.
+        with uproot.open(path, array_cache=None, handler=uproot.MultithreadedFileSource) as file:
             yield file
     except InputError:
         raise
