@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Table = dict[str, NDArray[Any]]
 """Named columns of one length."""
 
+POSITION_COLUMNS = ("x_mm", "y_mm", "z_mm")
 SOURCE_COLUMNS = ("source_x_mm", "source_y_mm", "source_z_mm")
 
 HIT_COLUMNS: dict[str, type] = {
@@ -18,16 +19,14 @@ HIT_COLUMNS: dict[str, type] = {
     "crystal": np.int32,
     "energy_kev": np.float32,  # deposited, above zero
     "flight_ps": np.float32,  # since the decay
-    "x_mm": np.float32,
-    "y_mm": np.float32,
-    "z_mm": np.float32,
+    **dict.fromkeys(POSITION_COLUMNS, np.float32),
     "compton": np.uint8,  # interactions in the phantom before this hit
     "rayleigh": np.uint8,
     **dict.fromkeys(SOURCE_COLUMNS, np.float32),
 }
 """What an engine returns, with rows in order of event, then photon, then time."""
 
-_END_COLUMNS = ("x_mm", "y_mm", "z_mm", "energy_kev", "crystal", "event", "compton", "rayleigh")
+_END_COLUMNS = (*POSITION_COLUMNS, "energy_kev", "crystal", "event", "compton", "rayleigh")
 
 TRUTH_COLUMNS = frozenset(
     {"kind", "event1", "event2", "compton1", "compton2", "rayleigh1", "rayleigh2", *SOURCE_COLUMNS}

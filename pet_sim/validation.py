@@ -198,8 +198,7 @@ def compare_engines(gate: Run | PathLike, jax: Run | PathLike) -> Validation:
 
 
 def _spectra(runs: tuple[Run, Run], scanner: Scanner) -> dict[str, Spectrum]:
-    corners_mm = scanner.rectangles[0].corners_mm().reshape(-1, 3)
-    x, y, z = corners_mm.T
+    x, y, z = scanner.outline_mm.T
     low_kev, high_kev = scanner.digitiser.energy_window_kev
     axes = {
         "energy": ("Energy of prompts (keV)", low_kev, min(high_kev, max(700, 2 * low_kev))),

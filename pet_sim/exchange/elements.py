@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pet_sim.events import Table
+from pet_sim.events import Table, end_points
 from pet_sim.scanners.module import Module
 from pet_sim.scanners.scanner import Scanner
 
@@ -60,10 +60,7 @@ class Elements:
         scanner, crystal = self._scanner, coincidences[f"crystal{end}"]
         element, pieces = self._first[crystal], self._pieces[crystal]
         if scanner.digitiser.strip_resolution_mm is not None:
-            position = np.stack([coincidences[f"{axis}{end}_mm"] for axis in "xyz"], axis=1)
-            along = ((position - scanner.centres_mm[crystal]) * scanner.strip_axes[crystal]).sum(
-                axis=1
-            )
-            share = along / scanner.sizes_mm[crystal, :2].max(axis=1) + 0.5
+            along_mm = scanner.along_strip_mm(crystal, end_points(coincidences)[end - 1])
+            share = along_mm / scanner.strip_lengths_mm[crystal] + 0.5
             element = element + np.clip((share * pieces).astype(np.int64), 0, pieces - 1)
         return self._type[crystal], element

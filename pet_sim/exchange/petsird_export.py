@@ -88,8 +88,7 @@ def _time_blocks(rows: Table, types: int, tables: int) -> Iterator[Any]:
 def _scanner_information(
     scanner: Scanner, elements: Elements, edges_mm: ArrayLike, resolution_mm: float, delayeds: bool
 ) -> Any:
-    settings, types = scanner.digitiser, len(elements.types)
-    materials = list(dict.fromkeys(module.material for module in scanner.modules))
+    settings, materials, types = scanner.digitiser, scanner.materials, len(elements.types)
     policies = petsird.CoincidencePolicy
     policy = (
         policies.REJECT_HIGHER_MULTIPLES

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from pet_sim.errors import InputError
-from pet_sim.events import Table, in_whole_events, length, pair_up, take
+from pet_sim.events import POSITION_COLUMNS, Table, in_whole_events, length, pair_up, take
 from pet_sim.exchange.root_trees import Tree
 from pet_sim.readout.ordering import END_OF_TIME, Chunk
 from pet_sim.readout.pulses import Readout, whole_events
@@ -54,12 +54,11 @@ class EventReader:
 
     def _single(self, rows: Table) -> Table:
         assert self._scanner
-        position = np.stack([rows.pop(f"{axis}_mm") for axis in "xyz"], axis=1)
+        position = [rows.pop(name) for name in POSITION_COLUMNS]
         if self._scanner.digitiser.strip_resolution_mm is None:
             return rows
-        offset = position - self._scanner.centres_mm[rows["crystal"]]
-        along = (offset * self._scanner.strip_axes[rows["crystal"]]).sum(axis=1)
-        return rows | {"along_mm": along.astype(np.float32)}
+        along_mm = self._scanner.along_strip_mm(rows["crystal"], np.column_stack(position))
+        return rows | {"along_mm": along_mm.astype(np.float32)}
 
     def _located(self, rows: Table, tree: Tree) -> Table:
         if not (self._scanner and self._locator):

@@ -62,13 +62,13 @@ def to_gate(
     # Both have been checked exactly, where Geant4 would sample.
     sim.check_volumes_overlap = False
     grids = (phantom.labels, phantom.activity)
-    corners = [scanner.rectangles[0].corners_mm().reshape(-1, 3)]
+    corners = [scanner.outline_mm]
     corners += [np.stack([grid.low_mm, grid.low_mm + grid.size_mm]) for grid in grids]
     sim.world.size = (2 * np.abs(np.concatenate(corners)).max(axis=0) + 20).tolist()
     sim.world.material = _VACUUM
 
     emission = emission or Emission()
-    names = _add_materials(sim, [*phantom.materials, *(m.material for m in scanner.modules)])
+    names = _add_materials(sim, [*phantom.materials, *scanner.materials])
     _set_physics(sim, emission, production_cut_mm, set(names.values()) - {_VACUUM})
     counters = _add_phantom(sim, pieces, [names[material] for material in phantom.materials])
     _add_source(sim, phantom.activity, emission, decays)

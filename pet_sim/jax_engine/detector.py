@@ -51,7 +51,7 @@ class Detector(NamedTuple):
 
 def index_scanner(scanner: Scanner, media: Sequence[int]) -> Detector:
     """`media` holds each module's row in the physics tables."""
-    grid = _covering(scanner.rectangles[0])
+    grid = _covering(scanner.outline_mm)
     cell, module, others_mm = _neighbours(scanner, grid)
     first, entries = _linked(cell, module, grid.values.size)
     if len(entries) >= 2 ** (31 - _DISTANCE_BITS):
@@ -150,9 +150,8 @@ def _frame(module: Module) -> NDArray[np.float64]:
     return np.vstack([matrix, shift, counts, module.crystal_mm / pitch / 2])
 
 
-def _covering(boxes: Boxes) -> Grid:
-    """Cubic cells, at most `CELLS` of them, around all the boxes."""
-    corners = boxes.corners_mm().reshape(-1, 3)
+def _covering(corners: NDArray[np.float64]) -> Grid:
+    """Cubic cells, at most `CELLS` of them, around all the (K, 3) points in mm."""
     size = np.ptp(corners, axis=0)
     edge = (size.prod() / CELLS) ** (1 / 3)
     while (counts := np.ceil(size / edge)).prod() > CELLS:

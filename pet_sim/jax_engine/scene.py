@@ -37,7 +37,7 @@ def build_scene(scanner: Scanner, phantom: Phantom, emission: Emission) -> Scene
     used[phantom.labels.values] = True
     tissues = [each for each, there in zip(phantom.materials, used, strict=True) if there]
     renumbered = (np.cumsum(used) - used).astype(np.min_scalar_type(len(tissues)))
-    scintillators = list(dict.fromkeys(module.material for module in scanner.modules))
+    scintillators = scanner.materials
     media = [len(tissues) + scintillators.index(module.material) for module in scanner.modules]
     tilt_fwhm_deg = ACOLLINEARITY_FWHM_DEG if emission.acollinearity else 0.0
     return Scene(

@@ -25,7 +25,7 @@ class Shell(NamedTuple):
     @classmethod
     def around(cls, scanner: Scanner) -> "Shell":
         """Whichever of the two shapes leaves more of itself hollow."""
-        crystals, corners = scanner.crystals, scanner.rectangles[0].corners_mm()
+        crystals, corners = scanner.crystals, scanner.outline_mm
 
         def fitted(z_weight: int) -> "Shell":
             outward = crystals.centres_mm * (1, 1, z_weight)
@@ -33,7 +33,7 @@ class Shell(NamedTuple):
             along_axes = np.abs(np.einsum("ni,nij->nj", outward, crystals.rotations))
             inward = (along_axes * crystals.sizes_mm).sum(axis=1) / 2 / np.maximum(radius, 1e-9)
             inner = max((radius - inward).min(), 0) * (1 - _SLACK)
-            outer = np.linalg.norm(corners * (1, 1, z_weight), axis=2).max() * (1 + _SLACK)
+            outer = np.linalg.norm(corners * (1, 1, z_weight), axis=1).max() * (1 + _SLACK)
             return cls(np.float32(z_weight), np.float32(inner), np.float32(outer))
 
         return max(fitted(0), fitted(1), key=lambda shell: shell.inner_mm / shell.outer_mm)

@@ -44,7 +44,7 @@ def sensitivity(run: Run, scanner: Scanner, length_mm: float) -> Sensitivity:
 
     Events are put in slices by their origin: midpoints of crystals would beat against the slices.
     """
-    reach_mm = min(length_mm / 2, np.abs(scanner.rectangles[0].corners_mm()[..., 2]).max())
+    reach_mm = min(length_mm / 2, np.abs(scanner.outline_mm[:, 2]).max())
     edges = np.linspace(-reach_mm, reach_mm, _SLICES + 1)
     slices, total = np.zeros(_SLICES), 0
     for batch in run.batches(columns=["kind", "source_z_mm"]):

@@ -82,7 +82,7 @@ def _crystals(scanner: Scanner, view: NDArray[Any], cut_open: bool) -> Patches:
     """The faces that look at the viewer, less the modules that would hide the phantom."""
     few = len(scanner) <= _MOST_DRAWN_CRYSTALS
     boxes, module = (scanner.crystals, scanner.module_of) if few else scanner.rectangles
-    materials = list(dict.fromkeys(each.material for each in scanner.modules))
+    materials = scanner.materials
     palette = np.array([to_rgb(colour) for colour in _CRYSTAL_COLOURS])
     colours = palette[[materials.index(each.material) % len(palette) for each in scanner.modules]]
     facing = np.array([each.rotation[:, 2] @ view[2] for each in scanner.modules])

@@ -102,7 +102,7 @@ class Electronics:
         if settings.strip_resolution_mm is not None:
             noise = self._strip_rng.standard_normal(len(accepted), np.float32)
             along_mm = singles["along_mm"] + noise * (settings.strip_resolution_mm / FWHM_PER_SIGMA)
-            half_mm = self._scanner.sizes_mm[singles["crystal"], :2].max(axis=1) / 2
+            half_mm = self._scanner.strip_lengths_mm.take(singles["crystal"]) / 2
             singles["along_mm"] = np.clip(along_mm, -half_mm, half_mm).astype(np.float32)
         stages = (crystal, crystal.take(live), singles["crystal"])
         for counts, crystals in zip(self._counts.values(), stages, strict=True):

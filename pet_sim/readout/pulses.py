@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pet_sim.events import SOURCE_COLUMNS, Table, length, take
+from pet_sim.events import POSITION_COLUMNS, SOURCE_COLUMNS, Table, length, take
 from pet_sim.scanners.scanner import Scanner
 
 HITS_AT_ONCE = 2**16
@@ -79,12 +79,12 @@ class Readout:
             pulses["stray"] = ~(new_event | _changes(hits["photon"])).take(first)
         if self._scanner.digitiser.strip_resolution_mm is not None:
             shares = hits["energy_kev"].take(rows) / energy_kev.take(pulse_of_row)
-            along = np.zeros(len(crystal))
-            for axis, name in enumerate(("x_mm", "y_mm", "z_mm")):
-                mean = np.bincount(pulse_of_row, hits[name].take(rows) * shares)
-                offset = mean - self._scanner.centres_mm[crystal, axis]
-                along += offset * self._scanner.strip_axes[crystal, axis]
-            pulses["along_mm"] = along.astype(np.float32)
+            means = [
+                np.bincount(pulse_of_row, hits[name].take(rows) * shares)
+                for name in POSITION_COLUMNS
+            ]
+            along_mm = self._scanner.along_strip_mm(crystal, np.column_stack(means))
+            pulses["along_mm"] = along_mm.astype(np.float32)
         return pulses
 
     def _centroid(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pet_sim.events import Table, concatenate, pair_up, take
+from pet_sim.events import POSITION_COLUMNS, Table, concatenate, pair_up, take
 from pet_sim.readout.ordering import END_OF_TIME, Chunk, openers
 from pet_sim.readout.settings import Multiples
 from pet_sim.scanners.scanner import Scanner
@@ -102,7 +102,7 @@ class Sorter:
         position = self._centres_mm.take(singles["crystal"], axis=1)
         if "along_mm" in singles:
             position += self._scanner.strip_axes[singles["crystal"]].T * singles["along_mm"]
-        return dict(zip(("x_mm", "y_mm", "z_mm"), position, strict=True))
+        return dict(zip(POSITION_COLUMNS, position, strict=True))
 
     def _good(self, singles: Table, one: Rows, two: Rows) -> NDArray[np.bool_]:
         """Whether each pair meets the limits on its geometry."""

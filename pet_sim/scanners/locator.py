@@ -31,7 +31,7 @@ class Locator:
         self._tree = KDTree(
             scanner.centres_mm[self._owner] + scanner.strip_axes[self._owner] * along_mm[:, None]
         )
-        corners = scanner.rectangles[0].corners_mm().reshape(-1, 3)
+        corners = scanner.outline_mm
         self._low, size = corners.min(axis=0).astype(np.float32), np.ptp(corners, axis=0)
         self._cell_mm = float(size.prod() / _CELLS) ** (1 / 3)
         self._module_in = np.full(np.ceil(size / self._cell_mm).astype(int), -1, np.int32)

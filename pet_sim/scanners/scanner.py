@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pet_sim.errors import InputError, require_positive, unknown
 from pet_sim.files import PathLike, atomic, refuse_existing
+from pet_sim.materials import Material
 from pet_sim.readout.settings import Digitiser
 from pet_sim.scanners.boxes import Boxes
 from pet_sim.scanners.module import Module
@@ -74,6 +75,22 @@ class Scanner:
         return np.where(along_rows, self.rotations[:, :, 1], self.rotations[:, :, 0])
 
     @cached_property
+    def strip_lengths_mm(self) -> NDArray[np.float64]:
+        """(N,): the length of that side."""
+        return self.sizes_mm[:, :2].max(axis=1)
+
+    def along_strip_mm(self, crystal: NDArray[Any], points_mm: NDArray[Any]) -> NDArray[np.float64]:
+        """(K,): how far (K, 3) points lie from the centres of (K,) crystals, along their strips."""
+        offsets_mm = points_mm - self.centres_mm.take(crystal, axis=0)
+        x, y, z = (offsets_mm * self.strip_axes.take(crystal, axis=0)).T
+        return x + y + z
+
+    @property
+    def materials(self) -> list[Material]:
+        """Those of the modules, each once, in the order of their first use."""
+        return list(dict.fromkeys(module.material for module in self.modules))
+
+    @cached_property
     def module_of(self) -> NDArray[np.int32]:
         """(N,): each crystal's module."""
         counts = [len(module.indices) for module in self.modules]
@@ -115,6 +132,11 @@ class Scanner:
         """A few tight boxes that hold all the crystals, and (K,) the module of each."""
         parts = [module.boxes(*module.rectangles()) for module in self.modules]
         return Boxes.joined(parts), np.repeat(np.arange(len(parts)), [len(p) for p in parts])
+
+    @property
+    def outline_mm(self) -> NDArray[np.float64]:
+        """(K, 3): points whose convex hull holds all the crystals."""
+        return self.rectangles[0].corners_mm().reshape(-1, 3)
 
     def entangled_modules(self) -> NDArray[np.intp]:
         """(K, 2): modules whose rectangles overlap, although their crystals may interleave."""

@@ -134,3 +134,12 @@ def test_points_in_crystals_are_located(name):
 def test_nonsense_is_refused(build, message):
     with pytest.raises(ps.InputError, match=message):
         build()
+
+
+@pytest.mark.parametrize(("crystal_mm", "axis"), [((6, 500, 20), 1), ((90, 6, 200), 0)])
+def test_a_place_along_a_strip_follows_the_longer_side_of_its_front(crystal_mm, axis):
+    scanner = ps.ring(300, 1, columns=1, modules=3, crystal_mm=crystal_mm).rotated(20, 30, 40)
+    crystal, local = np.array([2, 0]), np.array([[1.0, 2, 3], [-2, -1, 4]])
+    points = scanner.centres_mm[crystal] + (scanner.rotations[crystal] @ local[..., None])[..., 0]
+    np.testing.assert_allclose(scanner.along_strip_mm(crystal, points), local[:, axis])
+    assert (scanner.strip_lengths_mm == crystal_mm[axis]).all()
