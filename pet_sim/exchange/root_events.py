@@ -63,7 +63,7 @@ class EventReader:
     def _located(self, rows: Table, tree: Tree) -> Table:
         if not (self._scanner and self._locator):
             return rows
-        points_mm = np.stack([rows[f"{axis}_mm"] for axis in "xyz"], axis=1)
+        points_mm = np.stack([rows[name] for name in POSITION_COLUMNS]).T
         crystal, distance_mm = self._locator(points_mm)
         if (astray := np.mean(distance_mm > _ASTRAY_MM)) > _MOST_ASTRAY:
             x, y, z = points_mm[distance_mm.argmax()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +102,7 @@ def import_root(
     log(f"Importing {sum(t.rows for t in trees):,} {role}")
     with writing(out, study) as writer:
         if not writer.manifest.complete:
-            for number, (tables, counts) in enumerate(pieces):
+            for number, (tables, counts) in enumerate(_one_ahead(pieces)):
                 # Totals that only the whole file can tell go with the first shard.
                 shares = {name: total and total * (number == 0) for name, total in totals.items()}
                 writer.add(Shard.of(number, tables, **counts, **shares, **_untold(reader.columns)))
@@ -161,6 +162,15 @@ def _untold(columns: set[str]) -> dict[str, None]:
     told = len(list(itertools.takewhile(columns.issuperset, needs)))
     classes = ("random", "phantom_scatter", "detector_scatter")
     return dict.fromkeys([*classes[told:], *(["true"] if told < 2 else [])])
+
+
+def _one_ahead(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    """The same pieces, each read by a thread while the one before is encoded and written."""
+    with ThreadPoolExecutor(1) as aside:
+        coming = aside.submit(next, pieces, None)
+        while piece := coming.result():
+            coming = aside.submit(next, pieces, None)
+            yield piece
 
 
 def _as_they_are(

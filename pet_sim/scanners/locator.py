@@ -4,11 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from pet_sim.scanners.module import Module
 from pet_sim.scanners.scanner import Scanner
 
 _CELLS = 2_000_000
 _NEIGHBOURS = 8
 _SLACK_MM = 1e-3
+_POINTS_AT_ONCE = 2**15
+"""Few enough that their arrays stay in the processor's cache."""
 
 
 class Locator:
@@ -16,11 +19,7 @@ class Locator:
 
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
-        modules = scanner.modules
-        self._centres = np.array([m.centre_mm for m in modules], np.float32)
-        self._rotations = np.array([m.rotation for m in modules], np.float32)
-        self._pitches = np.array([m.pitch_mm for m in modules], np.float32)
-        self._last = np.array([m.cells.shape[::-1] for m in modules], np.float32) - 1
+        self._frames = np.stack([_frame(module) for module in scanner.modules], axis=2)
 
         # A long strip's centre is far from its ends, so the search is among pieces of it.
         faces = np.sort(scanner.sizes_mm[:, :2], axis=1)
@@ -40,27 +39,32 @@ class Locator:
         self, points_mm: NDArray[np.float32]
     ) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         """For (N, 3) points: the crystal, and the distance in mm to it, or zero within its cell."""
-        module = self._likely_module(points_mm)
-        offsets = points_mm - self._centres.take(module, axis=0)
-        local = np.einsum("ni,nij->nj", offsets, self._rotations.take(module, axis=0))
-        last, pitch = self._last.take(module, axis=0), self._pitches.take(module, axis=0)
-        exact = local / pitch + last / 2
-        cell = np.clip(np.rint(exact), 0, last)
-        crystal = self._scanner.crystal_in(module, cell.astype(np.intp))
-        beyond = np.abs(exact - cell) * pitch > pitch / 2 + _SLACK_MM
-        missed = np.flatnonzero((crystal < 0) | beyond[:, 0] | beyond[:, 1] | beyond[:, 2])
+        pieces = np.array_split(points_mm.T, len(points_mm) // _POINTS_AT_ONCE + 1, axis=1)
+        crystal = np.concatenate([self._in_cell(np.ascontiguousarray(each)) for each in pieces])
+        missed = np.flatnonzero(crystal < 0)
         distance_mm = np.zeros(len(crystal), np.float32)
         crystal[missed], distance_mm[missed] = self._searched(points_mm[missed])
         return crystal, distance_mm
 
+    def _in_cell(self, points_mm: NDArray[np.float32]) -> NDArray[np.int32]:
+        """For (3, N) points: the likely module's crystal whose cell holds each, or -1."""
+        module = self._likely_module(points_mm)
+        centre, *axes, last, reach = self._frames.take(module, axis=2)
+        x, y, z = points_mm - centre
+        exact = x * axes[0] + y * axes[1] + z * axes[2] + last / 2
+        cell = np.minimum(np.maximum(np.rint(exact), 0), last)
+        crystal = self._scanner.crystal_in(module, cell.astype(np.int32).T)
+        return np.where((np.abs(exact - cell) <= reach).all(axis=0), crystal, -1)
+
     def _likely_module(self, points_mm: NDArray[np.float32]) -> NDArray[np.int32]:
         shape = self._module_in.shape
-        index = ((points_mm - self._low) / self._cell_mm).astype(np.intp)
-        cells = np.ravel_multi_index(tuple(index.T), shape, mode="clip")
+        index = ((points_mm - self._low[:, None]) / self._cell_mm).astype(np.intp)
+        cells = np.ravel_multi_index(tuple(index), shape, mode="clip")
         known = self._module_in.reshape(-1)
-        new = np.unique(cells[known.take(cells) < 0])
-        middles = self._low + (np.column_stack(np.unravel_index(new, shape)) + 0.5) * self._cell_mm
-        known[new] = self._scanner.module_of[self._owner[self._tree.query(middles)[1]]]
+        if len(new := np.unique(cells[known.take(cells) < 0])):
+            places = np.column_stack(np.unravel_index(new, shape))
+            _, nearest = self._tree.query(self._low + (places + 0.5) * self._cell_mm)
+            known[new] = self._scanner.module_of[self._owner[nearest]]
         return known.take(cells)
 
     def _searched(
@@ -72,3 +76,10 @@ class Locator:
         local = np.einsum("nki,nkij->nkj", points_mm[:, None] - boxes.centres_mm, boxes.rotations)
         distance_mm = np.linalg.norm(np.maximum(np.abs(local) - boxes.sizes_mm / 2, 0), axis=2)
         return near[np.arange(len(near)), distance_mm.argmin(axis=1)], distance_mm.min(axis=1)
+
+
+def _frame(module: Module) -> NDArray[np.float32]:
+    """(6, 3): the centre in mm, the matrix into units of pitch, the last cell, a cell's reach."""
+    pitch, last = np.array(module.pitch_mm), np.array(module.cells.shape[::-1]) - 1
+    rows = [module.centre_mm, module.rotation / pitch, last, 0.5 + _SLACK_MM / pitch]
+    return np.vstack(rows, dtype=np.float32)
