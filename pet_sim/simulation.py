@@ -18,7 +18,6 @@ from pet_sim.runs.reader import Run
 from pet_sim.runs.writer import RunWriter, writing
 from pet_sim.scanners.scanner import Scanner
 from pet_sim.study import Study
-from pet_sim.units import BQ_PER_MBQ
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -90,14 +89,12 @@ def simulate_many(
 
 
 def _maps_and_pictures(writer: RunWriter, study: Study, report: bool) -> list[Block]:
-    phantom, activity_mbq = study.phantom, study.acquisition.activity_mbq
-    writer.write_maps(phantom, activity_mbq)
+    maps = writer.write_maps(study.phantom, study.acquisition.activity_mbq)
     if not report:
         return []
     from pet_sim.pictures.report import setup_blocks
 
-    activity = phantom.concentration(activity_mbq * BQ_PER_MBQ)
-    return setup_blocks(study.scanner, activity, phantom.attenuation(), phantom.spheres)
+    return setup_blocks(study.scanner, *maps, study.phantom.spheres)
 
 
 def _filled(

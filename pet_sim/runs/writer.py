@@ -14,6 +14,7 @@ from typing import Any
 from pet_sim.errors import InputError
 from pet_sim.events import Table
 from pet_sim.files import SCRATCH_PREFIX, PathLike, atomic, held
+from pet_sim.grid import Grid
 from pet_sim.phantoms.phantom import Phantom
 from pet_sim.runs.manifest import FILE_NAME, Manifest, shard_path
 from pet_sim.runs.reader import MAPS, TABLES, Run, map_path
@@ -41,14 +42,16 @@ class RunWriter:
         if time.monotonic() >= self._next_save:
             self.save()
 
-    def write_maps(self, phantom: Phantom, activity_mbq: float | None) -> None:
-        """Without an activity there is no map of it, since that is in Bq/mL."""
-        phantom.attenuation().write(map_path(self.path, "attenuation"), "1/mm at 511 keV")
+    def write_maps(self, phantom: Phantom, activity_mbq: float | None) -> tuple[Grid | None, Grid]:
+        """The activity and attenuation as written. The first, in Bq/mL, needs `activity_mbq`."""
+        activity, attenuation = None, phantom.attenuation()
+        attenuation.write(map_path(self.path, "attenuation"), "1/mm at 511 keV")
         if activity_mbq is not None:
-            concentration = phantom.concentration(activity_mbq * BQ_PER_MBQ)
-            concentration.write(map_path(self.path, "activity"), "Bq/mL")
+            activity = phantom.concentration(activity_mbq * BQ_PER_MBQ)
+            activity.write(map_path(self.path, "activity"), "Bq/mL")
         if phantom.regions:
             phantom.regions.labels.write(map_path(self.path, "regions"))
+        return activity, attenuation
 
     def copy_maps(self, source: Run, names: Iterable[str]) -> None:
         for name in names:
