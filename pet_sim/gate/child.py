@@ -19,6 +19,8 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     # Python only sets GATE up, and collecting among ITK's many classes slows that by a tenth.
     gc.disable()
+    # The parent quotes the end of this output, where Python's frames would crowd out GATE's words.
+    sys.tracebacklimit = 0
     from pet_sim.gate.simulation import to_gate
 
     sim = to_gate(**pickle.load(sys.stdin.buffer))

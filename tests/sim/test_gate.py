@@ -186,3 +186,11 @@ def test_a_bad_geant4_data_set_is_named_before_gate_starts(
         monkeypatch.setenv("G4LEDATA", str(tmp_path / "G4EMLOW8.5"))
     with pytest.raises(ps.InputError, match=r"G4EMLOW8\.8.*pet-sim prefetch"):
         ps.simulate(**small_study | {"engine": "gate", "seed": 7}, out=tmp_path / "run")
+
+
+def test_a_crash_is_told_in_gates_words_with_no_traceback(small_ring, tmp_path, monkeypatch):
+    (tmp_path / "G4EMLOW8.8/epics2017/phot").mkdir(parents=True)
+    monkeypatch.setenv("G4LEDATA", str(tmp_path / "G4EMLOW8.8"))
+    with pytest.raises(ps.SimulationError, match=r"(?s)GATE crashed.*data file.*not found") as told:
+        ps.simulate(small_ring, ps.point((1, 2, 3)), decays=100, out=tmp_path / "run", **HERE)
+    assert "Traceback" not in str(told.value) and 'File "' not in str(told.value)
