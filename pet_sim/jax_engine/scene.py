@@ -8,6 +8,7 @@ import numpy as np
 from pet_sim.acquisition import Emission
 from pet_sim.jax_engine.detector import Detector, index_scanner
 from pet_sim.jax_engine.lookup import Lattice, padded
+from pet_sim.jax_engine.metal import Metal
 from pet_sim.jax_engine.physics import Physics, tabulate
 from pet_sim.jax_engine.positrons import ranges_mm
 from pet_sim.jax_engine.source import Source, index_activity
@@ -25,6 +26,7 @@ class Scene(NamedTuple):
     voxels: Lattice
     labels: Any
     """The medium of each of the phantom's voxels, flat."""
+    metal: Metal | None
     tilt_rad: Any
     """The sigma of acollinearity about each transverse axis; zero without it."""
     positron_ranges_mm: Any
@@ -37,6 +39,7 @@ def build_scene(scanner: Scanner, phantom: Phantom, emission: Emission) -> Scene
     used[phantom.labels.values] = True
     tissues = [each for each, there in zip(phantom.materials, used, strict=True) if there]
     renumbered = (np.cumsum(used) - used).astype(np.min_scalar_type(len(tissues)))
+    labels = phantom.labels.with_values(renumbered[phantom.labels.values])
     scintillators = scanner.materials
     media = [len(tissues) + scintillators.index(module.material) for module in scanner.modules]
     tilt_fwhm_deg = ACOLLINEARITY_FWHM_DEG if emission.acollinearity else 0.0
@@ -44,8 +47,9 @@ def build_scene(scanner: Scanner, phantom: Phantom, emission: Emission) -> Scene
         tabulate(tissues, scintillators),
         index_scanner(scanner, media),
         index_activity(phantom.activity),
-        Lattice.of(phantom.labels),
-        padded(renumbered[phantom.labels.values.ravel()], 2**20),
+        Lattice.of(labels),
+        padded(labels.values.ravel(), 2**20),
+        Metal.around(labels, tissues),
         np.float32(math.radians(tilt_fwhm_deg) / FWHM_PER_SIGMA),
         ranges_mm(emission.isotope) if emission.positron_range else None,
     )

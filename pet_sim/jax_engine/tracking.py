@@ -90,13 +90,16 @@ def step(scene: Scene, key: Array, number: Array, photons: Photons) -> tuple[Pho
     draw = _DRAWS_AT_BIRTH + 2 * photons.steps
     flights, choices = threefry(key, number, draw), threefry(key, number, draw + 1)
     wavelength, flying = photons.wavelength, photons.entry == END
-    tissue_path_mm, crystal_path_mm = read(
-        scene.physics.free_path_mm, physics.row_of(wavelength, physics.FINE)
-    ).T
+    row = physics.row_of(wavelength, physics.FINE)
+    tissue_path_mm, crystal_path_mm = read(scene.physics.free_path_mm, row).T
 
     ray = photons.position_mm, photons.direction
     enters, leaves = crossing(*ray, scene.voxels.low_mm, scene.voxels.high_mm)
-    to_tissue_mm = enters + tissue_path_mm * exponential(flights[0])
+    paths = exponential(flights[0])
+    if scene.metal is None:
+        to_tissue_mm = enters + tissue_path_mm * paths
+    else:
+        to_tissue_mm, tissue_path_mm = scene.metal.offer(ray, enters, paths, row, tissue_path_mm)
     to_tissue_mm = once(jnp.where(to_tissue_mm < leaves, to_tissue_mm, FAR_MM))
     enters, leaves = crystal_span_mm(scene.detector, *ray)
     to_crystal_mm = jnp.maximum(enters, photons.clear_mm)

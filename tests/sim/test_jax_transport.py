@@ -162,6 +162,26 @@ def test_activity_and_matter_are_where_their_grids_put_them():
     assert heading @ to_lead / np.linalg.norm(heading) / np.linalg.norm(to_lead) > 0.995
 
 
+def test_a_box_around_metal_lengthens_the_steps_and_changes_no_physics():
+    labels = np.ones((5, 5, 15), np.uint8)
+    labels[1:4, 1:4, 9] = 2
+    materials = (VACUUM, MATERIALS["water"], MATERIALS["lead"])
+    phantom = ps.Phantom(ps.Grid.centred(labels, (6, 20, 20)), materials, block().activity)
+    assert engine.prepare(CLOSED, block("cortical-bone"), ps.Emission()).scene.metal is None
+    boxed = engine.prepare(CLOSED, phantom, ps.Emission())
+    assert boxed.scene.metal.outside_path_mm[0] == pytest.approx(1 / 0.00960, rel=0.005)
+    plain = replace(boxed, scene=boxed.scene._replace(metal=None))
+
+    tallies = []
+    for seed, transport in enumerate((boxed, plain)):
+        first = first_hits(concatenate(list(transport(100_000, SeedSequence(seed)))))
+        side = np.digitize(first["x_mm"], (-150, 0, 150))
+        fate = 2 * np.minimum(first["compton"], 2) + (first["rayleigh"] > 0)
+        tally = np.bincount(6 * side + fate)
+        tallies.append([*tally, 200_000 - tally.sum()])
+    assert stats.chi2_contingency(tallies).pvalue > 1e-3
+
+
 @pytest.mark.parametrize(("acollinearity", "fwhm_deg"), [(False, 0), (True, 0.5)])
 def test_acollinearity_is_gaussian_about_each_transverse_axis(acollinearity, fwhm_deg):
     walls = MATERIALS["water"].at_density(20.0)
