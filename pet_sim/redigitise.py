@@ -1,5 +1,6 @@
 """A run's stored hits, read out again at another activity or with other electronics."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -7,7 +8,7 @@ from pet_sim.acquisition import Acquisition
 from pet_sim.console import progress
 from pet_sim.errors import InputError
 from pet_sim.files import PathLike
-from pet_sim.readout.chain import Piece, read_out
+from pet_sim.readout.chain import Piece, pulses_of, read_out_pulses
 from pet_sim.readout.timeline import TimeSlice
 from pet_sim.runs.reader import Run, map_path, open_run
 from pet_sim.runs.shards import Shard, decode
@@ -68,9 +69,17 @@ def digitise(
 
 def read_out_again(run: Run, number: int, scanner: Scanner, acquisition: Acquisition) -> Piece:
     """The tables and counts of one shard of `run`, from its hits."""
-    settings = run.study["run"]
-    time_slice = TimeSlice.of(
-        acquisition, run.study["acquisition"]["decays"], settings["shards"], number
-    )
-    _, seed = shard_seeds(settings["seed"], number)
-    return read_out([decode(run.content("hits", number))], scanner, time_slice, seed)
+    return replay(run, number, scanner)(acquisition)
+
+
+def replay(run: Run, number: int, scanner: Scanner) -> Callable[[Acquisition], Piece]:
+    """`read_out_again` for any number of acquisitions. It holds the shard's pulses in memory."""
+    decays, settings = run.study["acquisition"]["decays"], run.study["run"]
+    pulses = list(pulses_of([decode(run.content("hits", number))], scanner))
+
+    def during(acquisition: Acquisition) -> Piece:
+        time_slice = TimeSlice.of(acquisition, decays, settings["shards"], number)
+        _, seed = shard_seeds(settings["seed"], number)
+        return read_out_pulses(pulses, scanner, time_slice, seed)
+
+    return during

@@ -1,7 +1,7 @@
 """NU 2's figures from runs of its two line sources. Randoms are known by their labels."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from pet_sim.acquisition import Acquisition
 from pet_sim.errors import InputError
 from pet_sim.events import Kind, Table, end_points
-from pet_sim.redigitise import read_out_again
+from pet_sim.readout.chain import Piece
+from pet_sim.redigitise import replay
 from pet_sim.runs.reader import Run
 from pet_sim.scanners.scanner import Scanner
 from pet_sim.units import BQ_PER_MBQ
@@ -127,29 +128,49 @@ class CountRates:
 def count_rates(
     run: Run, scanner: Scanner, scatter_fraction: float, volume_ml: float
 ) -> CountRates:
-    """Digitise the run's hits at activities a factor of sqrt(2) apart, until NECR has fallen."""
+    """Digitise the run's hits at activities a factor of sqrt(2) apart, until NECR has fallen.
+
+    The first shard chooses the activities, so that each shard is read once and alone in memory.
+    """
     stored = run.study["acquisition"]
-    points: list[tuple[float, ...]] = []
-    activity_mbq, peak = _FIRST_MBQ, 0.0
-    while activity_mbq < _LAST_MBQ and (not points or points[-1][-1] >= _PAST_THE_PEAK * peak):
+    first, *others = sorted(run.manifest.shards)
+    acquisitions, counts = _past_the_peak(replay(run, first, scanner), stored)
+    for number in others:
+        counts += list(map(_counted, map(replay(run, number, scanner), acquisitions)))
+    duration_s = np.array([each.duration_s for each in acquisitions])
+    real, random = counts.T / duration_s
+    true = real * (1 - scatter_fraction)
+    necr = np.divide(true**2, real + random, out=np.zeros_like(true), where=true != 0)
+    mean_mbq = stored["decays"] / duration_s / BQ_PER_MBQ
+    kbq_per_ml = 1000 * mean_mbq / volume_ml
+    curves = np.array([mean_mbq, kbq_per_ml, true, real - true, random, necr])
+    fields: list[Any] = [*curves.tolist(), *_peak(kbq_per_ml, necr)]
+    return CountRates(*fields)
+
+
+def _past_the_peak(
+    shard: Callable[[Acquisition], Piece], stored: Mapping[str, Any]
+) -> tuple[list[Acquisition], NDArray[np.int64]]:
+    """Ever hotter acquisitions of the stored decays, and (K, 2) what the shard counts in each."""
+    acquisitions, counts = [], []
+    activity_mbq, necr, peak = _FIRST_MBQ, 0.0, 0.0
+    while activity_mbq < _LAST_MBQ and necr >= _PAST_THE_PEAK * peak:
         acquisition = Acquisition.of_decays(stored["decays"], activity_mbq, stored["half_life_s"])
-        counts = np.zeros(2)
-        for number in run.manifest.shards:
-            prompts = read_out_again(run, number, scanner, acquisition)[0]["coincidences"]
-            counts += np.bincount(
-                prompts["kind"][_in_field(prompts)[0]] == Kind.RANDOM, minlength=2
-            )
-        real, random = counts / acquisition.duration_s
-        true = real * (1 - scatter_fraction)
-        necr = true**2 / (real + random) if true else 0.0
-        mean_mbq = stored["decays"] / acquisition.duration_s / BQ_PER_MBQ
-        points.append((mean_mbq, 1000 * mean_mbq / volume_ml, true, real - true, random, necr))
+        real, random = _counted(shard(acquisition))
+        acquisitions.append(acquisition)
+        counts.append((real, random))
+        # The scatter fraction scales the whole curve alike, and so moves no peak.
+        necr = real**2 / max(real + random, 1) / acquisition.duration_s
         peak = max(peak, necr)
         # While randoms are few the curves are nearly straight.
         activity_mbq *= 4 if random < 0.02 * real else math.sqrt(2)
-    columns = np.array(points).T
-    fields: list[Any] = [*columns.tolist(), *_peak(columns[1], columns[-1])]
-    return CountRates(*fields)
+    return acquisitions, np.array(counts)
+
+
+def _counted(piece: Piece) -> list[int]:
+    """The prompts in the field that come from one decay, and those that come from two."""
+    prompts = piece[0]["coincidences"]
+    return np.bincount(prompts["kind"][_in_field(prompts)[0]] == Kind.RANDOM, minlength=2).tolist()
 
 
 def _peak(x: NDArray[np.float64], y: NDArray[np.float64]) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """The whole readout of one shard, from an engine's hits to its tables."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -21,10 +22,26 @@ def read_out(
     hits: Iterable[Table], scanner: Scanner, time_slice: TimeSlice, seed: np.random.SeedSequence
 ) -> Piece:
     """`hits` are batches whose events are numbered from `time_slice.first_event`."""
+    return read_out_pulses(pulses_of(hits, scanner), scanner, time_slice, seed)
+
+
+def pulses_of(hits: Iterable[Table], scanner: Scanner) -> Iterator[Table]:
+    """Pulses timed from their own decays: the part of the readout that no activity changes."""
+    pieces = (piece for batch in hits for piece in whole_events(batch) if length(piece))
+    # A shard in which nothing was hit still has tables, with their columns.
+    for pulses in map(Readout(scanner), itertools.chain([next(pieces, empty_hits())], pieces)):
+        del pulses["first_hit"]
+        yield pulses
+
+
+def read_out_pulses(
+    pulses: Iterable[Table], scanner: Scanner, time_slice: TimeSlice, seed: np.random.SeedSequence
+) -> Piece:
+    """The rest of `read_out`, from batches of `pulses_of`, which it leaves as they are."""
     timeline_seed, electronics_seed = seed.spawn(2)
     decay_ps = time_slice.decay_times_ps(np.random.default_rng(timeline_seed))
-    pulses = _timed_pulses(hits, Readout(scanner), decay_ps, time_slice.first_event)
-    ((tables, counts),) = sorted_pulses(pulses, scanner, electronics_seed)
+    chunks = (_timed(batch, decay_ps, time_slice.first_event) for batch in pulses)
+    ((tables, counts),) = sorted_pulses(chunks, scanner, electronics_seed)
     clock = {"start_s": time_slice.start_s, "end_s": time_slice.end_s}
     return tables, counts | {"decays": time_slice.decays} | clock
 
@@ -53,17 +70,8 @@ def sorted_pulses(
     yield piece()
 
 
-def _timed_pulses(
-    batches: Iterable[Table], readout: Readout, decay_ps: NDArray[np.int64], first_event: int
-) -> Iterator[Chunk]:
-    def timed(hits: Table) -> Chunk:
-        pulses = readout(hits)
-        del pulses["first_hit"]
-        born_ps = decay_ps.take(pulses["event"] - first_event)
-        pulses["time_ps"] = born_ps + np.rint(pulses.pop("flight_ps")).astype(np.int64)
-        return Chunk(pulses, int(born_ps[-1]) if len(born_ps) else 0)
-
-    pieces = (piece for batch in batches for piece in whole_events(batch) if len(piece["event"]))
-    # A shard in which nothing was hit still has tables, with their columns.
-    yield timed(next(pieces, empty_hits()))
-    yield from map(timed, pieces)
+def _timed(pulses: Table, decay_ps: NDArray[np.int64], first_event: int) -> Chunk:
+    rows = dict(pulses)
+    born_ps = decay_ps.take(rows["event"] - first_event)
+    rows["time_ps"] = born_ps + np.rint(rows.pop("flight_ps")).astype(np.int64)
+    return Chunk(rows, int(born_ps[-1]) if len(born_ps) else 0)

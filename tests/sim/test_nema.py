@@ -83,3 +83,20 @@ def test_sources_are_shortened_to_fit_a_closed_scanner(small_ring):
 
     assert 150 < _longest(ps.polyhedral(), phantom) < 306
     assert _longest(small_ring, phantom) == 0 and _longest(ps.ring(), phantom) == 700
+
+
+def test_count_rates_read_each_shard_once_and_are_those_of_digitising(
+    small_run, tmp_path, monkeypatch
+):
+    read, content = [], ps.Run.content
+    monkeypatch.setattr(ps.Run, "content", lambda *given: read.append(given) or content(*given))
+    rates = analysis.count_rates(small_run, small_run.scanner, 0.25, 100)
+    assert [number for _, _, number in read] == [0, 1, 2, 3]
+    assert rates.necr_cps[-1] < 0.8 * rates.peak_necr_cps
+
+    hottest = 0.5 * np.sqrt(2) ** round(2 * np.log2(rates.activity_mbq[-1] / 0.5))
+    again = ps.digitise(small_run, activity_mbq=hottest, out=tmp_path, report=False).summary()
+    real_cps = (again.prompts - again.random) / again.duration_s
+    # The standard leaves out only the few lines that run along the axis.
+    assert rates.true_cps[-1] == pytest.approx(0.75 * real_cps, rel=0.002)
+    assert rates.random_cps[-1] == pytest.approx(again.random / again.duration_s, rel=0.002)
