@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 from pet_sim.errors import InputError, chosen
 from pet_sim.units import ANNIHILATION_KEV
 
 DENSEST_G_CM3 = 23.0
+
+# As far as xraylib has cross sections. Listed here, since a stored run opens without xraylib.
+_PERIODIC_TABLE = """
+H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se Br Kr
+Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb Dy Ho Er Tm Yb
+Lu Hf Ta W Re Os Ir Pt Au Hg Tl Pb Bi Po At Rn Fr Ra Ac Th Pa U Np Pu Am Cm Bk Cf
+"""
+ATOMIC_NUMBERS = {symbol: z for z, symbol in enumerate(_PERIODIC_TABLE.split(), 1)}
 
 
 @dataclass(frozen=True)
@@ -26,10 +36,16 @@ class Material:
                 f"it must lie between 0 and {DENSEST_G_CM3:g} g/cm3"
             )
         shares = [share for _, share in self.mass_fractions]
-        if not abs(sum(shares) - 1) <= 0.01 or min(shares) < 0:
+        usable = all(isinstance(share, Real) and share >= 0 for share in shares)
+        if not (usable and abs(sum(shares) - 1) <= 0.01):
             raise InputError(
                 f"the mass fractions of material {self.name!r} are {shares}: "
                 "they must be positive and sum to 1"
+            )
+        if strange := [symbol for symbol, _ in self.mass_fractions if symbol not in ATOMIC_NUMBERS]:
+            raise InputError(
+                f"material {self.name!r} lists {strange[0]}: each must be an element's symbol, "
+                "from H to Cf"
             )
 
     @classmethod
@@ -50,16 +66,8 @@ class Material:
 
     def elements(self) -> list[tuple[int, float]]:
         """(atomic number, share of the mass), with the shares summing to exactly one."""
-        import xraylib
-
         total = sum(share for _, share in self.mass_fractions)
-        try:
-            return [(xraylib.SymbolToAtomicNumber(s), w / total) for s, w in self.mass_fractions]
-        except ValueError:
-            symbols = ", ".join(symbol for symbol, _ in self.mass_fractions)
-            raise InputError(
-                f"material {self.name!r} lists {symbols}: each must be an element's symbol"
-            ) from None
+        return [(ATOMIC_NUMBERS[symbol], share / total) for symbol, share in self.mass_fractions]
 
     def attenuation_per_mm(self, energy_kev: float = ANNIHILATION_KEV) -> float:
         """The linear attenuation coefficient, Rayleigh scattering included."""
@@ -91,7 +99,7 @@ def material(spec: MaterialLike) -> Material:
     if isinstance(spec, str):
         return MATERIALS[chosen("material", spec, MATERIALS)]
     match dict(spec):
-        case {"name": str(name), "file": file} if len(spec) == 2:
+        case {"name": str(name), "file": str() | os.PathLike() as file} if len(spec) == 2:
             from pet_sim.exchange.gate_materials import MaterialDatabase
 
             return MaterialDatabase(file).material(name)

@@ -89,18 +89,16 @@ def to_gate(
 
 def _add_materials(sim: Any, materials: list[Material]) -> dict[Material, str]:
     """Define each material under a name of our own, so that no user's text reaches Geant4."""
-    import xraylib
     from opengate import g4_units
 
     names = {}
     for number, material in enumerate(dict.fromkeys(materials)):
         names[material] = f"material_{number}" if material.density_g_cm3 else _VACUUM
         if material.density_g_cm3:
-            atomic_numbers, shares = zip(*material.elements(), strict=True)
             sim.volume_manager.material_database.add_material_weights(
                 names[material],
-                [xraylib.AtomicNumberToSymbol(z) for z in atomic_numbers],
-                list(shares),
+                [symbol for symbol, _ in material.mass_fractions],
+                [share for _, share in material.elements()],
                 material.density_g_cm3 * g4_units.g_cm3,
             )
     return names

@@ -7,7 +7,14 @@ from typing import Any
 from pet_sim.acquisition import Emission
 from pet_sim.files import PathLike
 from pet_sim.studies.presets import phantom_of, scanner_of
-from pet_sim.studies.tables import Tables, checked, merged, parameter_types, read_tables
+from pet_sim.studies.tables import (
+    Tables,
+    checked,
+    merged,
+    parameter_types,
+    read_tables,
+    refuse_other_tables,
+)
 from pet_sim.study import Study
 
 _ACQUISITION = ("activity_mbq", "decays", "duration_s", "half_life_s")
@@ -33,10 +40,11 @@ def load_study(path: PathLike | None = None, *changes: Mapping[str, Any]) -> Stu
 
 def study_tables(path: PathLike | None, *changes: Mapping[str, Any]) -> Tables:
     """A change that names a preset replaces that whole table."""
-    return reduce(_changed, changes, read_tables(path) if path else {})
+    return reduce(_changed, changes, {} if path is None else read_tables(path))
 
 
 def _changed(tables: Tables, change: Mapping[str, Any]) -> Tables:
+    refuse_other_tables(change, "the changes")
     kept = {name: table for name, table in tables.items() if "preset" not in change.get(name, {})}
     if _LENGTHS & change.get("acquisition", {}).keys():
         earlier = kept.get("acquisition", {})

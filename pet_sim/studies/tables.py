@@ -22,12 +22,18 @@ def read_tables(path: PathLike) -> Tables:
         tables = _tidied(tomllib.loads(read_text(path)), Path(path).parent)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+    refuse_other_tables(tables, str(path))
+    if not any(tables.values()):
+        raise InputError(f"{path} sets nothing: give it a key, or leave it out for the defaults")
+    return tables
+
+
+def refuse_other_tables(tables: Mapping[str, Any], where: str) -> None:
     for name, table in tables.items():
         if name not in TABLE_NAMES:
-            raise unknown(f"table in {path}:", name, TABLE_NAMES)
-        if not isinstance(table, dict):
-            raise InputError(f"{name} in {path} must be a table: write [{name}] above its keys")
-    return tables
+            raise unknown(f"table in {where}:", name, TABLE_NAMES)
+        if not isinstance(table, Mapping):
+            raise InputError(f"{name} in {where} must be a table, [{name}], with keys in it")
 
 
 def _tidied(value: Any, folder: Path, key: str = "") -> Any:
@@ -52,8 +58,6 @@ def parsed_settings(settings: Iterable[str]) -> Tables:
             raise InputError(
                 f"--set {setting}: write TABLE.KEY=VALUE, as in digitiser.dead_time_ns=0"
             )
-        if names[0] not in TABLE_NAMES:
-            raise unknown("table", names[0], TABLE_NAMES)
         try:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
@@ -61,6 +65,7 @@ def parsed_settings(settings: Iterable[str]) -> Tables:
         for name in reversed(names):
             value = {name: value}
         tables = merged(tables, _tidied(value, Path()))
+    refuse_other_tables(tables, "--set")
     return tables
 
 

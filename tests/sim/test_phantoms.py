@@ -4,11 +4,12 @@ import threading
 
 import numpy as np
 import pytest
+import xraylib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pet_sim as ps
-from pet_sim.materials import MATERIALS, VACUUM
+from pet_sim.materials import ATOMIC_NUMBERS, MATERIALS, VACUUM
 from pet_sim.phantoms.brainweb_files import read_tissues
 from pet_sim.phantoms.bricks import bricks
 from pet_sim.phantoms.coarsen import averaged, material_grid
@@ -179,3 +180,8 @@ def test_a_round_phantom_may_fill_the_bore_but_not_reach_the_crystals(small_ring
     assert sum(np.count_nonzero(p.values) for p in pieces) == np.count_nonzero(snug.labels.values)
     with pytest.raises(ps.InputError, match="reaches into the crystals of module"):
         bricks(small_ring, snug.moved(x_mm=5))
+
+
+def test_the_elements_are_those_that_xraylib_has_cross_sections_for():
+    assert {xraylib.AtomicNumberToSymbol(z): z for z in range(1, 99)} == ATOMIC_NUMBERS
+    assert ps.Material.from_formula("last", 15, "Cf").attenuation_per_mm() > 0

@@ -77,6 +77,10 @@ def test_a_file_as_people_save_it_is_the_same_study(tmp_path):
         ("digitiser.time_resolution_ps=0.3", "looks like ns"),
         ("digitiser.dead_time_ns=nan", "finite"),
         ("digitiser.dead_time_ns=true", "not a yes or no"),
+        ('scanner.material={name="a", file=3}', "or name and file"),
+        ('scanner.material={name="a", density_g_cm3=1, mass_fractions={H="all"}}', "sum to 1"),
+        ('scanner.material={name="a", density_g_cm3=1, mass_fractions={Qq=1}}', "lists Qq"),
+        ('scanner.material={name="a", density_g_cm3=1, formula="Fm"}', "lists Fm"),
         ("scanner.rings=many", "scanner.rings is 'many'"),
         ("acquisition.activity_mbq=-1", "activity_mbq is -1"),
         ("acquisition.decays=1e9", "gives only"),
@@ -111,3 +115,14 @@ def test_no_shard_nears_geant4s_limit_of_events(small_ring):
 )
 def test_the_example_scanners(name, crystals):
     assert len(ps.load_scanner(Path(__file__).parents[2] / f"examples/{name}.toml")) == crystals
+
+
+@pytest.mark.parametrize("text", ["", "\ufeff# to be written\n", "[scanner]\n[run]\n"])
+def test_a_file_that_sets_nothing_is_not_the_default_study(text, tmp_path):
+    with pytest.raises(ps.InputError, match=r"study\.toml sets nothing"):
+        load(tmp_path, text)
+
+
+def test_a_misspelt_table_of_changes_is_not_passed_over():
+    with pytest.raises(ps.InputError, match="did you mean 'acquisition'"):
+        ps.load_study(None, {"aquisition": {"decays": 10}})
