@@ -181,7 +181,7 @@ def compare_engines(gate: Run | PathLike, jax: Run | PathLike) -> Validation:
     runs = open_run(gate), open_run(jax)
     summaries = [run.summary() for run in runs]
     scanner = runs[0].scanner
-    if scanner is None or any(each.decays is None or each.true is None for each in summaries):
+    if scanner is None or any(None in asdict(each).values() for each in summaries):
         raise InputError(f"{runs[0].path} and {runs[1].path} must both be simulated runs")
     count = {name: np.array([getattr(s, name) for s in summaries]) for name in asdict(Summary())}
     true, random, stray = count["true"], count["random"], count["detector_scatter"]

@@ -52,6 +52,8 @@ def import_root(
     `phantom` supplies the maps, and the acquisition's figures allow calibrated images.
     """
     paths = [Path(files)] if isinstance(files, str | os.PathLike) else [Path(f) for f in files]
+    if not paths:
+        raise InputError("the list of files to import is empty")
     given = {"activity_mbq": activity_mbq, "half_life_s": half_life_s, "duration_s": duration_s}
     acquisition = {name: value for name, value in given.items() if value is not None}
     require_positive(**acquisition)

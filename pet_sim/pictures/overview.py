@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
+from pet_sim.errors import InputError
 from pet_sim.files import PathLike, refuse_existing
 from pet_sim.grid import Grid
 from pet_sim.phantoms.phantom import Phantom, Sphere
@@ -20,6 +21,8 @@ def show(
     overwrite: bool = False,
 ) -> Figure:
     """A picture of either or both, which is also saved if `out` is given."""
+    if scanner is None and phantom is None:
+        raise InputError("there is nothing to show: give a scanner, a phantom or both")
     if out is not None:
         refuse_existing(out, overwrite=overwrite)
     if phantom is None:

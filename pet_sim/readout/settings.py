@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
+import numpy as np
+
 from pet_sim.errors import InputError, chosen, require_non_negative, require_positive
 
 Readout = Literal["crystal", "block", "module"]
@@ -48,8 +50,10 @@ class Digitiser:
     max_axial_distance_mm: float | None = None
 
     def __post_init__(self) -> None:
-        for name in ("block_crystals", "energy_window_kev"):
-            object.__setattr__(self, name, tuple(getattr(self, name)))
+        for name, value in asdict(self).items():
+            # Python's own numbers, though a sweep gives numpy's, which JSON and TOML refuse.
+            plain = np.asarray(value).tolist()
+            object.__setattr__(self, name, tuple(plain) if isinstance(plain, list) else plain)
         for name, choices in (
             ("readout", Readout),
             ("positioning", Positioning),

@@ -78,7 +78,8 @@ def writing(out: PathLike, study: Mapping[str, Any]) -> Iterator[RunWriter]:
     folder that holds anything else is refused.
     """
     path = Path(out)
-    study = json.loads(json.dumps(study))
+    # As the manifest will give it back, with lists for tuples and Python's numbers for numpy's.
+    study = json.loads(json.dumps(study, default=lambda value: value.tolist()))
     with held(path, "run", (path / FILE_NAME).exists()):
         writer = RunWriter(path, _resumed(path, dict(study)))
         writer.save()

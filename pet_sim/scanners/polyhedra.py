@@ -90,7 +90,7 @@ def _faces(vertices: NDArray[np.float64]) -> list[NDArray[np.float64]]:
 
     try:
         hull = ConvexHull(vertices)
-    except (QhullError, ValueError):
+    except (QhullError, ValueError, IndexError):
         raise InputError("solid needs four or more (x, y, z) vertices, not in one plane") from None
     corners = vertices[np.sort(hull.vertices)]
     _, distinct = np.unique(hull.equations[:, 2::-1].round(6), axis=0, return_index=True)

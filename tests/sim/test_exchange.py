@@ -236,3 +236,8 @@ def test_a_positive_tof_bin_lies_towards_the_second_end(ends, tmp_path):
     first, second, offsets, _ = read_petsird(ps.export(run, "petsird", out=tmp_path / "a"))
     assert (first[0, 0], second[0, 0]) == pytest.approx((-300, 300))
     assert offsets[0] == pytest.approx(60, abs=2.3)
+
+
+def test_a_pattern_that_matched_no_file_gets_a_message(tmp_path):
+    with pytest.raises(ps.InputError, match="list of files to import is empty"):
+        ps.import_root(sorted(tmp_path.glob("*.root")), out=tmp_path / "run")

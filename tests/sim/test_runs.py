@@ -196,3 +196,21 @@ def test_commands_print_one_json_object_and_names_stay_text(command, small_run, 
         command("pet-sim", "digitise", small_run.path, *quiet, "--out", tmp_path / "low").stdout
     )
     assert low["random"] == 0 and low["true"] > figures["true"]
+
+
+def test_numpys_numbers_serve_as_settings(small_study, tmp_path):
+    settings = {"dead_time_ns": np.int64(50), "energy_window_kev": np.float32([425, 650])}
+    scanner = small_study["scanner"].with_digitiser(**settings)
+    scanner.save(tmp_path / "scanner.toml")
+    phantom = ps.cylinder(np.int64(60), np.int64(40))
+    study = small_study | {"scanner": scanner, "phantom": phantom, "decays": 100}
+    run = ps.simulate(**study, out=tmp_path / "run")
+    assert run.scanner.digitiser == ps.Digitiser(dead_time_ns=50, energy_window_kev=(425, 650))
+    assert run.study["phantom"]["recipe"]["diameter_mm"] == 60
+    with pytest.raises(ps.InputError, match="dead_time_ns is -1"):
+        scanner.with_digitiser(dead_time_ns=np.int64(-1))
+
+
+def test_there_must_be_something_to_show():
+    with pytest.raises(ps.InputError, match="a scanner, a phantom or both"):
+        ps.show()

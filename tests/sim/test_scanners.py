@@ -124,6 +124,7 @@ def test_points_in_crystals_are_located(name):
     [
         (lambda: ps.polyhedral(-1), "edge_mm is -1"),
         (lambda: ps.polyhedral(2), "no crystal .* fits"),
+        (lambda: ps.polyhedral(solid=[]), "four or more"),
         (lambda: ps.polyhedral(80_000), "limit is 5,000,000"),
         (lambda: ps.polyhedral(gap_mm=-0.1), "gap_mm is -0.1"),
         (lambda: ps.ring(modules=40), "from 1 to 16 modules"),

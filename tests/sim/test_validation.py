@@ -9,6 +9,8 @@ from scipy import stats
 
 import pet_sim as ps
 from pet_sim.materials import MATERIALS, VACUUM
+from pet_sim.runs.shards import Shard
+from pet_sim.runs.writer import writing
 from pet_sim.study import Study
 from pet_sim.validation import Difference, Spectrum, compare_engines, validate
 
@@ -91,3 +93,12 @@ def test_sigmas_of_like_samples_are_gaussian():
     assert stats.kstest(shares, "norm").pvalue > 0.01
     assert stats.kstest(rates, "norm").pvalue > 0.01
     assert stats.kstest(shapes, "halfnorm").pvalue > 0.01
+
+
+def test_a_run_that_cannot_tell_every_class_is_not_compared(small_run, tmp_path):
+    with writing(tmp_path, small_run.study) as writer:
+        tables = {"coincidences": small_run.read()}
+        writer.add(Shard.of(0, tables, decays=40_000, detector_scatter=None))
+        imported = writer.finish()
+    with pytest.raises(ps.InputError, match="must both be simulated runs"):
+        compare_engines(imported, small_run)
