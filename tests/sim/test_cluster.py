@@ -107,11 +107,13 @@ def test_an_interrupted_or_killed_client_leaves_no_child_and_resumes(
             client.send_signal(stop)
             assert "Traceback" not in client.communicate()[1] and client.returncode != 0
         until(lambda family=family: have_ended(family), 60)
-        for reader in (
-            ["pet-sim", "summary", out],
-            ["pet-recon", "image", out, "--out", tmp_path / "a.nii.gz"],
-        ):
-            assert "is unfinished" in command(*reader, status=2).stderr
+        with pytest.raises(ps.InputError, match=f"is unfinished .{shards} shards"):
+            ps.open_run(out)
+    for reader in (
+        ["pet-sim", "summary", out],
+        ["pet-recon", "image", out, "--out", tmp_path / "a.nii.gz"],
+    ):
+        assert "is unfinished" in command(*reader, status=2).stderr
     (first_shard,) = out.glob("coincidences/*.parquet")
     kept = first_shard.stat().st_ino
     command("pet-sim", *arguments)
@@ -216,12 +218,12 @@ def test_workers_come_and_go_on_an_existing_cluster(
 
 
 def test_an_unreachable_scheduler_gets_one_message(command, tmp_path):
+    impatient = "from pet_sim import cli, cluster; cluster._CONNECT_S = 0.5; cli.main()"
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-        done = command(
-            "pet-sim", "run", "--scheduler", address, "--out", tmp_path / "run", status=2
-        )
+        arguments = ["run", "--scheduler", address, "--out", tmp_path / "run"]
+        done = command(Path(sys.executable).name, "-c", impatient, *arguments, status=2)
     assert done.stderr.startswith(f"error: no Dask scheduler answers at {address}")
     assert len(done.stderr.splitlines()) == 1 and not (tmp_path / "run").exists()
 

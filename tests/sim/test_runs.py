@@ -188,9 +188,8 @@ def test_commands_print_one_json_object_and_names_stay_text(command, small_run, 
     assert "<script>" not in page and "&lt;script&gt;" in page and page.count("data:image/png") == 3
 
     command("pet-sim", "show", *study, "--out", tmp_path / "a.png")
-    assert (
-        "exists already" in command("pet-sim", "show", "--out", tmp_path / "a.png", status=2).stderr
-    )
+    again = command("pet-sim", "show", *study, "--out", tmp_path / "a.png", status=2)
+    assert "exists already" in again.stderr
     quiet = ["--activity-mbq", 0.001, "--set", "digitiser.dead_time_ns=0", "--json"]
     low = json.loads(
         command("pet-sim", "digitise", small_run.path, *quiet, "--out", tmp_path / "low").stdout
