@@ -22,6 +22,7 @@ from pet_learn.labelled import Labelled
 from pet_learn.recipe import Features, Fitted, Recipe
 from pet_sim.accelerator import enable_compilation_cache
 from pet_sim.errors import InputError
+from pet_sim.fusion import KEEP_BARRIERS
 
 _SMALLEST_BATCH = 32
 
@@ -148,7 +149,7 @@ def _steps(
         updates, moments = optimiser.update(slopes, moments, parameters)
         return (optax.apply_updates(parameters, updates), statistics, moments), loss
 
-    @jax.jit
+    @partial(jax.jit, compiler_options=KEEP_BARRIERS)
     def take_steps(state: Any, features: jax.Array, kind: jax.Array) -> tuple[Any, jax.Array]:
         state, losses = jax.lax.scan(step, state, (features, kind))
         return state, losses.mean()
@@ -161,7 +162,7 @@ def _inference(
 ) -> Callable[..., Any]:
     """The weights come as a flat list, which costs least to pass to every call."""
 
-    @jax.jit
+    @partial(jax.jit, compiler_options=KEEP_BARRIERS)
     def infer(leaves: list[jax.Array], features: jax.Array, kind: jax.Array) -> Any:
         network = nnx.merge(graph, *jax.tree.unflatten(structure, leaves))
         outputs = network(recipe.inputs(fitted, features))

@@ -1,22 +1,26 @@
 """Zero-padded ("same") convolutions as a few matrix products, exact but for rounding.
 
 The paper's kernels are up to 30 pixels wide and its maps 30, 15, 7 and 3, so a direct convolution
-multiplies mostly padding, and in the first layer mostly empty pixels. Here the cost hardly depends
-on the kernel's width.
+multiplies mostly padding, and in the first layer mostly empty pixels. Here a wide kernel costs
+little more than a narrow one.
 
 Maps are (*space, channels, events), so that no step needs a transposition. Kernels are
 (*taps, out, in), and are applied unflipped, as in every neural-network library.
 """
 
+import itertools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
+
+_FEW_TAPS = 9
+"""Up to here a sum over the taps is quicker than three Fourier transforms."""
 
 
 def reach(width: int, size: int) -> Indices:
@@ -26,10 +30,80 @@ def reach(width: int, size: int) -> Indices:
 
 
 def convolve(maps: jax.Array, kernel: jax.Array, offsets: Indices) -> jax.Array:
-    """(*space, out, events), by the convolution theorem. `offsets` are the taps' on each axis.
+    """(*space, out, events). `offsets` are the taps' on each axis."""
+    method = _by_taps if math.prod(kernel.shape[:-2]) <= _FEW_TAPS else _by_frequencies
+    return method(maps, kernel, offsets)
 
-    At these sizes a Fourier transform is quickest as a product with a real matrix.
+
+class Footprint(NamedTuple):
+    """Where a kernel meets an image that is zero but for P pixels, in blocks that pool together.
+
+    The blocks that meet a pixel are stacked along the first axis. One more stands for all others.
     """
+
+    taps: NDArray[np.int32]
+    """(blocks x side, side, ..., P): the tap that joins each place to each pixel, or -1."""
+    block_of: Indices
+    """For each whole block of the image, its number in the stack."""
+
+    @classmethod
+    def of(cls, pixels: Indices, size: int, offsets: Indices, side: int) -> "Footprint":
+        """`pixels` is (P, dimensions)."""
+        count, dimensions = pixels.shape
+        across = math.ceil(size / side)
+        taps, meets = np.zeros(count, np.int32), np.ones(count, bool)
+        block, *within = np.indices((across**dimensions, *[side] * dimensions), sparse=True)
+        corners = np.unravel_index(block, [across] * dimensions)
+        for corner, step, pixel in zip(corners, within, pixels.T, strict=True):
+            place = (corner * side + step)[..., None]
+            tap = (pixel - place - offsets[0]).astype(np.int32)
+            meets = meets & (tap >= 0) & (tap < len(offsets)) & (place < size)
+            taps = taps * len(offsets) + tap
+        lit = meets.reshape(len(meets), -1).any(axis=1)
+        stack = np.concatenate([np.where(meets, taps, -1)[lit], np.full_like(taps[:1], -1)])
+        block_of = np.where(lit, lit.cumsum() - 1, -1).reshape([across] * dimensions)
+        whole = (slice(size // side),) * dimensions
+        return cls(stack.reshape(-1, *stack.shape[2:-1], count), block_of[whole])
+
+    def convolve(self, values: jax.Array, kernel: jax.Array) -> jax.Array:
+        """The stack's (*places, out, events), from the pixels' (P, events).
+
+        Either way is one matrix product, over the kernel's taps or over the lit pixels.
+        """
+        weights = kernel.reshape(-1, kernel.shape[-2])
+        *places, count = self.taps.shape
+        if 2 * len(weights) < count:
+            pixel_at = np.full((len(weights), *places), -1, np.int32)
+            met = np.nonzero(self.taps >= 0)
+            pixel_at[(self.taps[met], *met[:-1])] = met[-1]
+            return _weighted(_or_zero(values)[pixel_at], kernel)
+        stamps = _or_zero(weights)[np.moveaxis(self.taps, -1, 0)]
+        return (stamps.reshape(count, -1).T @ values).reshape(*places, weights.shape[1], -1)
+
+
+def _or_zero(rows: jax.Array) -> jax.Array:
+    """With a row of zeros at the index -1."""
+    return jnp.pad(rows, ((0, 1), (0, 0)))
+
+
+def _by_taps(maps: jax.Array, kernel: jax.Array, offsets: Indices) -> jax.Array:
+    space = maps.shape[:-2]
+    margins = [(0, 0), *[(-offsets[0], offsets[-1])] * len(space), (0, 0)]
+    padded = jnp.pad(jnp.moveaxis(maps, -2, 0), margins)
+    windows = [slice(tap, tap + space[0]) for tap in range(len(offsets))]
+    shifted = [padded[:, *window] for window in itertools.product(windows, repeat=len(space))]
+    return _weighted(jnp.concatenate(shifted), kernel)
+
+
+def _weighted(patches: jax.Array, kernel: jax.Array) -> jax.Array:
+    """(*places, out, events), from what each tap sees: (taps x in, *places, events)."""
+    weights = jnp.moveaxis(kernel, -2, 0).reshape(-1, len(patches))
+    sums = _product(weights, patches.reshape(len(patches), -1))
+    return jnp.moveaxis(sums.reshape(-1, *patches.shape[1:]), 0, -2)
+
+
+def _by_frequencies(maps: jax.Array, kernel: jax.Array, offsets: Indices) -> jax.Array:
+    """At these sizes a Fourier transform is quickest as a product with a real matrix."""
     *space, _, events = maps.shape
     outputs, inputs = kernel.shape[-2:]
     # The shortest period at which no tap wraps round onto the map.
@@ -46,45 +120,6 @@ def convolve(maps: jax.Array, kernel: jax.Array, offsets: Indices) -> jax.Array:
     spectrum = _transform(maps, of_maps).reshape(-1, 2 * inputs, events)
     product = _product(jnp.block([[real, -imaginary], [imaginary, real]]), spectrum)
     return _transform_back(product, of_maps).reshape(*space, outputs, events)
-
-
-def convolve_pixels(
-    values: jax.Array, pixels: ArrayLike, size: int, kernel: jax.Array, offsets: Indices
-) -> jax.Array:
-    """`convolve` for images of one channel that are zero but for a few pixels.
-
-    `values` is (P, events), and `pixels` (P, dimensions) holds their indices.
-    """
-    pixels = np.asarray(pixels)
-    count, dimensions = pixels.shape
-    # Either way is one matrix product, over the kernel's taps or over the lit pixels.
-    method = _gather_patches if 2 * len(offsets) ** dimensions < count else _add_stamps
-    maps = method(values, pixels, size, kernel, offsets)
-    return maps.reshape(*[size] * dimensions, kernel.shape[-2], -1)
-
-
-def _gather_patches(
-    values: jax.Array, pixels: Indices, size: int, kernel: jax.Array, offsets: Indices
-) -> jax.Array:
-    count, dimensions = pixels.shape
-    row = np.full([size + len(offsets) - 1] * dimensions, count)  # past the last: zero
-    row[tuple((pixels - offsets[0]).T)] = np.arange(count)
-    windows = sliding_window_view(row, kernel.shape[:-2]).reshape(size**dimensions, -1)
-    patches = jnp.pad(values, ((0, 1), (0, 0)))[windows]
-    return _stacked(kernel.reshape(windows.shape[1], -1).T, len(patches)) @ patches
-
-
-def _add_stamps(
-    values: jax.Array, pixels: Indices, size: int, kernel: jax.Array, offsets: Indices
-) -> jax.Array:
-    """What each pixel adds to the output is the kernel, moved there one axis at a time."""
-    count, dimensions = pixels.shape
-    stamps = _stacked(kernel.ravel(), count)
-    for axis in range(dimensions):
-        meets = pixels[:, axis, None, None] == np.arange(size)[:, None] + offsets
-        stamps = stamps.reshape(count, size**axis, len(offsets), -1)
-        stamps = meets[:, None].astype(kernel.dtype) @ stamps
-    return stamps.reshape(count, -1).T @ values
 
 
 def _fourier_matrices(places: Indices, period: int, dimensions: int) -> list[NDArray[np.float64]]:

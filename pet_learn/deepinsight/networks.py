@@ -11,9 +11,10 @@ import numpy as np
 from flax import nnx
 from numpy.typing import NDArray
 
-from pet_learn.deepinsight.convolution import convolve, convolve_pixels, reach
+from pet_learn.deepinsight.convolution import Footprint, convolve, reach
 from pet_learn.deepinsight.transform import check_image, require_memory
 from pet_sim.errors import InputError
+from pet_sim.fusion import once
 
 _POOLED_LAYERS = 3
 _NEWEST_SHARE = 0.1  # of each batch, in the running moments
@@ -112,19 +113,23 @@ class Layer(nnx.Module):
     def activate(self, maps: jax.Array, pool: bool) -> jax.Array:
         """Batch norm, ReLU and max pooling of (*space, channels, events).
 
-        The first two are monotonic, so pooling may come first and leave them far less to do.
+        The first two are monotonic, so pooling may come first and leave them far less to do. Places
+        where the map is zero may be missing from it.
         """
+        # Fused with the reshapes on either side, these loops would not be vectorised.
+        maps = once(maps)
         if self.use_running_average:
             mean, variance = self.moments[...]
         else:
             others = (*range(maps.ndim - 2), -1)
-            mean = maps.mean(others)[:, None]
-            variance = jnp.maximum(jnp.square(maps).mean(others)[:, None] - mean**2, 0)
+            count = self.size ** (maps.ndim - 2) * maps.shape[-1]
+            mean = maps.sum(others)[:, None] / count
+            variance = jnp.maximum(jnp.square(maps).sum(others)[:, None] / count - mean**2, 0)
             self.moments[...] += _NEWEST_SHARE * (jnp.stack([mean, variance]) - self.moments[...])
         gain = self.scale[...] * jax.lax.rsqrt(variance + _EPSILON)
         if pool:
             maps = _halved(maps, lambda a, b: jnp.where((a >= b) == (gain >= 0), a, b))
-        return jax.nn.relu((maps - mean) * gain + self.shift[...])
+        return once(jax.nn.relu((maps - mean) * gain + self.shift[...]))
 
 
 class ConvNet(nnx.Module):
@@ -150,18 +155,20 @@ class ConvNet(nnx.Module):
     def _follow(self, path: Sequence[Layer], maps: jax.Array) -> jax.Array:
         for number, layer in enumerate(path):
             kernel, offsets = layer.kernel[...], reach(layer.width, layer.size)
+            pool = number < min(_POOLED_LAYERS, len(path) - 1) and layer.size > 1
             if number == 0:
-                maps = convolve_pixels(maps, self.pixels, layer.size, kernel, offsets)
+                lit = Footprint.of(np.array(self.pixels), layer.size, offsets, side=1 + pool)
+                blocks = layer.activate(lit.convolve(maps, kernel), pool)
+                maps = once(blocks.reshape(-1, *blocks.shape[-2:])[lit.block_of])
             else:
-                maps = convolve(maps, kernel, offsets)
-            maps = layer.activate(maps, pool=number < min(_POOLED_LAYERS, len(path) - 1))
+                maps = layer.activate(convolve(maps, kernel, offsets), pool)
         return maps
 
 
 def _halved(maps: jax.Array, merge: Callable[[jax.Array, jax.Array], jax.Array]) -> jax.Array:
     """Pool (*space, channels, events) in twos. An odd last pixel is dropped, a lone one kept."""
-    half = len(maps) // 2
-    for axis in range(maps.ndim - 2 if half else 0):
+    for axis in range(maps.ndim - 2 if len(maps) > 1 else 0):
+        half = maps.shape[axis] // 2
         even = jax.lax.slice_in_dim(maps, 0, 2 * half, axis=axis)
         pairs = even.reshape(*maps.shape[:axis], half, 2, *maps.shape[axis + 1 :])
         maps = merge(*jnp.unstack(pairs, axis=axis + 1))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pet_sim.events import SOURCE_COLUMNS
-from pet_sim.jax_engine.fusion import COMPILER_OPTIONS, once
+from pet_sim.fusion import SHORT_LOOPS, once
 from pet_sim.jax_engine.lookup import read
 from pet_sim.jax_engine.scene import Scene
 from pet_sim.jax_engine.tracking import Photons, emit, newborn, step
@@ -38,7 +38,7 @@ class _Loop(NamedTuple):
     logged: Array
 
 
-@partial(jax.jit, static_argnames="sizes", compiler_options=COMPILER_OPTIONS)
+@partial(jax.jit, static_argnames="sizes", compiler_options=SHORT_LOOPS)
 def track(
     scene: Scene, key: Array, first: Array, decays: Array, sizes: Sizes
 ) -> tuple[dict[str, Array], Array]:

@@ -16,8 +16,8 @@ from jax import Array
 from numpy.typing import NDArray
 
 from pet_sim.errors import InputError
+from pet_sim.fusion import once
 from pet_sim.grid import Grid
-from pet_sim.jax_engine.fusion import once
 from pet_sim.jax_engine.lookup import Lattice, padded, read
 from pet_sim.jax_engine.shell import Shell
 from pet_sim.jax_engine.vectors import FAR_MM, Triple, crossing, dot, each_axis

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from pet_sim.fusion import once
 from pet_sim.grid import Grid
-from pet_sim.jax_engine.fusion import once
 from pet_sim.jax_engine.vectors import Triple, each_axis
 
 

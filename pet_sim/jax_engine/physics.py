@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from pet_sim.jax_engine.fusion import once
+from pet_sim.fusion import once
 from pet_sim.jax_engine.lookup import padded, read
 from pet_sim.materials import Material
 from pet_sim.units import ANNIHILATION_KEV

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from pet_sim.fusion import once
 from pet_sim.jax_engine import physics, positrons
 from pet_sim.jax_engine.detector import END, crystal_span_mm, probe, surroundings
-from pet_sim.jax_engine.fusion import once
 from pet_sim.jax_engine.lookup import read
 from pet_sim.jax_engine.scene import Scene
 from pet_sim.jax_engine.source import decay_point

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from pet_sim.jax_engine.fusion import once
+from pet_sim.fusion import once
 
 Triple = tuple[Array, ...]
 FAR_MM = 1e30

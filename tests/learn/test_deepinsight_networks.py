@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from pet_learn.deepinsight.convolution import convolve, convolve_pixels, reach
+from pet_learn.deepinsight.convolution import Footprint, convolve, reach
 from pet_learn.deepinsight.networks import Architecture, ConvNet
 from pet_sim import InputError
 
@@ -55,7 +55,8 @@ def assert_alike(ours, plain, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("size", "width", "dimensions"), [(15, 30, 1), (7, 2, 2), (7, 5, 2), (1, 4, 2), (3, 10, 3)]
+    ("size", "width", "dimensions"),
+    [(15, 30, 1), (7, 4, 1), (7, 2, 2), (7, 5, 2), (1, 4, 2), (4, 2, 3), (3, 10, 3)],
 )
 def test_convolution(size, width, dimensions):
     def ours(maps, kernel):
@@ -73,7 +74,8 @@ def test_convolution_of_a_few_pixels(count, width, dimensions):
 
     def ours(values, kernel):
         kernel = kernel[live_taps(width, 8, dimensions)]
-        return convolve_pixels(values, pixels, 8, kernel, reach(width, 8))
+        lit = Footprint.of(pixels, 8, reach(width, 8), side=1)
+        return lit.convolve(values, kernel).reshape(-1, 3, 5)[lit.block_of]
 
     def plain(values, kernel):
         return plain_convolution(painted(values, pixels, 8), kernel)
@@ -100,10 +102,10 @@ def plain_network(network, images, training):
     return network.dense(nnx.avg_pool(total, (2, 2), (2, 2)).reshape(len(total), -1))
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_the_two_path_network_is_the_plain_one(training):
-    pixels, values = lit_pixels(30, 30, 2), normal(30, 4)
-    network = ConvNet(Architecture(30, 2, (3, 8), 2), pixels, 4, nnx.Rngs(0))
+@pytest.mark.parametrize(("training", "size"), [(True, 29), (False, 30)])
+def test_the_two_path_network_is_the_plain_one(training, size):
+    pixels, values = lit_pixels(30, size, 2), normal(30, 4)
+    network = ConvNet(Architecture(size, 2, (3, 8), 2), pixels, 4, nnx.Rngs(0))
     for layer in (layer for path in network.paths for layer in path):
         # Negative gains turn the maximum into a minimum.
         layer.scale[...], layer.shift[...] = normal(2, *layer.scale.shape)
@@ -117,7 +119,7 @@ def test_the_two_path_network_is_the_plain_one(training):
     assert_alike(
         lambda parameters: rebuilt(parameters)(values),
         lambda parameters: plain_network(
-            rebuilt(parameters), painted(values, pixels, 30), training
+            rebuilt(parameters), painted(values, pixels, size), training
         ),
         parameters,
     )

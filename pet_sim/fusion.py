@@ -10,9 +10,10 @@ import jax
 
 Arrays = TypeVar("Arrays")
 
-COMPILER_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner"}
-"""Two passes of the CPU's compiler. The first would drop the barriers before they have had their
-effect. The second would share loops of a microsecond among threads, which takes longer."""
+KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
+"""The `compiler_options` that `once` needs. This pass would drop its barrier too early."""
+SHORT_LOOPS = {"xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner"}
+"""The same for a kernel whose loops last a microsecond. Shared among threads they take longer."""
 
 
 def once(arrays: Arrays) -> Arrays:
