@@ -29,10 +29,10 @@ def row_count(rows: Any) -> int:
 
 
 def picked(rows: Rows, which: Any) -> Rows:
-    """The rows of a slice or a mask, in NumPy."""
+    """The rows of a slice, a mask or some indices, in NumPy."""
     if isinstance(which, slice):
         return jax.tree.map(lambda column: np.asarray(column)[which], rows)
-    indices = np.flatnonzero(which)
+    indices = np.flatnonzero(which) if which.dtype == bool else which
     return jax.tree.map(lambda column: np.asarray(column).take(indices, axis=0), rows)
 
 

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from pet_recon.batches import BATCH, Spool
-from pet_recon.rays import Rays, chunked, framed, unframed
+from pet_recon.batches import BATCH, Spool, picked
+from pet_recon.rays import Rays, chunked, framed, tof_points_mm, unframed
 from pet_recon.voxels import Voxels
 
 UPDATES = 32
@@ -78,6 +79,13 @@ def ordered_subsets(
             summed += share * image
             advance(1)
     return summed if iterations > 1 else image
+
+
+def in_cache_order(events: Events) -> Events:
+    """By main axis and then by height, so that lines in turn meet voxels already in cache."""
+    axis = np.abs(events.end_mm - events.start_mm).argmax(axis=1)
+    z_mm = tof_points_mm(events.start_mm, events.end_mm, events.offset_mm)[:, 2]
+    return picked(events, np.lexsort((z_mm, axis)))
 
 
 def subset_count(events: int, voxels: Voxels) -> int:

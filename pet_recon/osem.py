@@ -14,14 +14,14 @@ from jax import Array
 from pet_recon.attenuation import AttenuationMap
 from pet_recon.batches import Spool, batched, in_threads, picked
 from pet_recon.detector import Detector, box_crossing_mm, line_count
-from pet_recon.em import UPDATES, Events, ordered_subsets, subset_count
+from pet_recon.em import UPDATES, Events, in_cache_order, ordered_subsets, subset_count
 from pet_recon.image import Reconstructed, refuse_empty
 from pet_recon.normalisation import sensitivity_image
 from pet_recon.randoms import Randoms
 from pet_recon.rays import TOF_REACH, line_integrals, tof_points_mm
 from pet_recon.scan import Recorded, Scan
 from pet_recon.settings import Settings
-from pet_recon.voxels import Voxels, smoothed
+from pet_recon.voxels import Voxels, without_detail
 from pet_sim.console import progress
 from pet_sim.units import MM3_PER_ML
 
@@ -50,7 +50,8 @@ def by_osem(scan: Scan, settings: Settings, wanted: Voxels) -> Reconstructed:
 
             image = fitted(events)
             if as_background:
-                smooth = smoothed(image, voxels, settings.background_sigma_mm)
+                # As a classifier sees the trues: it knows an organ's outline, but not a lesion.
+                smooth = without_detail(image, voxels, settings.background_sigma_mm)
                 with Spool(_with_background(events, smooth, voxels, sigma_mm)) as unweighted:
                     image = fitted(unweighted)
     inner = (slice(_RIM, -_RIM),) * 3
@@ -82,7 +83,7 @@ def _modelled(scan: Scan, voxels: Voxels, sigma_mm: float | None) -> Iterator[Ev
 
     def modelled(batch: Recorded) -> Events:
         events = _events(batch, detector, scan.attenuation, randoms, sigma_mm is not None)
-        return picked(events, batch.weight > 0)
+        return in_cache_order(picked(events, batch.weight > 0))
 
     return in_threads(modelled, batched(in_threads(reaching, batched(scan.events()))))
 

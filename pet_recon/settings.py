@@ -39,7 +39,7 @@ class Settings:
     tof: bool = True
     iterations: int | None = None
     subsets: int | None = None
-    background_sigma_mm: float = 8.0
+    background_sigma_mm: float = 8.5
     """Smooths the weighted image from which the background is found."""
 
     filter: Filter = "hann"

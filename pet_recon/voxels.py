@@ -113,6 +113,16 @@ def smoothed(values: Any, voxels: Voxels, sigma_mm: float) -> jax.Array:
     return _mixed(values, [k.round(9) / k.sum(axis=1, keepdims=True) for k in kernels])
 
 
+def without_detail(values: Any, voxels: Voxels, sigma_mm: float) -> jax.Array:
+    """[z, y, x]: `smoothed`, with the level of broad regions and their outline given back.
+
+    That is one Richardson-Lucy step, so the values stay positive and keep their total.
+    """
+    smooth = smoothed(values, voxels, sigma_mm)
+    lost = smooth / smoothed(smooth, voxels, sigma_mm).clip(1e-30)
+    return smooth * smoothed(lost, voxels, sigma_mm)
+
+
 @jax.jit
 def _mixed(values: Any, matrices: list[Any]) -> jax.Array:
     for matrix in matrices:

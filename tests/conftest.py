@@ -29,3 +29,16 @@ def command():
         return done
 
     return run
+
+
+@pytest.fixture
+def command_here(monkeypatch, capsys):
+    """Runs a command's `main` in this process, which has its kernels: status, output, errors."""
+
+    def run(main, *arguments):
+        monkeypatch.setattr(sys, "argv", ["command", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -9,14 +10,8 @@ from pet_learn.cli import main
 
 
 @pytest.fixture
-def pet_learn_command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["pet-learn", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
+def pet_learn_command(command_here):
+    return partial(command_here, main)
 
 
 def test_train_evaluate_and_correct(pet_learn_command, training_run, unseen_run, tmp_path):

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,14 +11,8 @@ from pet_recon.cli import main
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["pet-recon", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
+def command(command_here):
+    return partial(command_here, main)
 
 
 def test_an_image_lies_over_its_phantom_and_can_be_compared(command, water_run, tmp_path):
