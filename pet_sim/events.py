@@ -81,7 +81,8 @@ def pair_up(one: Table, two: Table, delay_ps: int | NDArray[np.int64] = 0) -> Ta
             return None
         return np.logical_or.reduce([end[name] != 0 for end in (one, two) for name in names])
 
-    random = one["event"] != two["event"] if "event" in one else None
+    # GATE gives all its noise one negative number.
+    random = (one["event"] != two["event"]) | (one["event"] < 0) if "event" in one else None
     pairs["kind"] = classify(random, either("compton", "rayleigh"), either("stray"), length(one))
     for number, end in (("1", one), ("2", two)):
         for name in _END_COLUMNS:

@@ -70,6 +70,12 @@ def test_without_scatter_branches_the_class_is_unknown(branches, tmp_path):
     assert np.sum(run.read()["kind"] == ps.Kind.UNKNOWN) == 10_175 - 41
 
 
+def test_two_singles_of_noise_are_a_random(branches, tmp_path):
+    noise = dict.fromkeys(("eventID1", "eventID2"), np.full_like(branches["eventID1"], -2))
+    file = write_tree(tmp_path / "a.root", Coincidences=branches | noise)
+    assert ps.import_root(file, out=tmp_path / "run", report=False).summary().random == 10_175
+
+
 def test_jobs_and_runs_add_up_with_their_events_apart(branches, tmp_path, monkeypatch):
     monkeypatch.setattr(root_trees, "ROWS_AT_ONCE", 4000)
     totals = {
