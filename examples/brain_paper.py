@@ -28,7 +28,7 @@ SUBJECTS = 11
 TRAINING, VALIDATION, TEST, IMAGED = range(8), 8, 9, 10
 MATERIAL_VOXEL_MM = 2.0
 ACTIVITY_MBQ = 40.0
-HIGH_ACTIVITY_MBQ = 540.0
+HIGH_ACTIVITY_MBQ = 575.0
 """Where the random fraction after the cut comes near the paper's 44.65%."""
 LESIONS = (
     ((30, 25, 20), 14, 4.0),
@@ -44,7 +44,7 @@ class Budget:
     decays: int = 5_000_000
     """A subject, at 40 MBq: about 220,000 events after the cut, as in the paper."""
     high_activity_decays: int = 10_000_000
-    """About 32,000 events after the cut: dead time and multiples take the rest."""
+    """About 30,000 events after the cut: dead time and multiples take the rest."""
     fcnn_epochs: int = 2
     voxel_mm: float = 1.0
     lesion_decays: int = 30_000_000
@@ -54,11 +54,10 @@ class Budget:
 
 QUICK = Budget(500_000, 0, 2, 2.0, 4_000_000, (ACTIVITY_MBQ,), 4.0)
 FULL = Budget(
-    high_activity_decays=68_000_000,
-    fcnn_epochs=60,
+    high_activity_decays=74_000_000,
+    fcnn_epochs=10,
     voxel_mm=0.5,
-    lesion_decays=200_000_000,
-    lesion_voxel_mm=2.0,
+    lesion_decays=100_000_000,
 )
 
 
@@ -203,6 +202,7 @@ def once(file: Path, stage: Callable[[], Any]) -> dict[str, Any]:
 
 def reproduce(study: Study) -> None:
     plan = asdict(study.budget) | {"brainweb": bool(study.brainweb), "engine": study.engine}
+    plan["activities_mbq"] = list(study.decays)
     stages: dict[str, Callable[[], Any]] = {"simulate": partial(simulate, study)}
     for activity in study.decays:
         stages[f"classify-{activity:g}"] = partial(classify, study, activity)
@@ -227,7 +227,7 @@ def main() -> None:
     size = parser.add_mutually_exclusive_group()
     choose = partial(size.add_argument, dest="budget", action="store_const", default=Budget())
     choose("--quick", const=QUICK, help="a tenth of the events")
-    choose("--full", const=FULL, help="the paper's counts at 540 MBq too, and longer scans")
+    choose("--full", const=FULL, help="the paper's counts at 575 MBq too, and longer scans")
     try:
         reproduce(Study(**vars(parser.parse_args())))
     except ps.PolypetError as error:

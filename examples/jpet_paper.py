@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jpet_section import write_section
+from jpet_section import PAPERS_MODELS, write_section
 
 import pet_learn
 import pet_sim as ps
@@ -38,15 +38,13 @@ class Budget:
     seeds: int = 3
     trials: int = 0
     """Of each model's Bayesian search, 30 epochs each. With none it has its default settings."""
-    depths: tuple[int, ...] = (3, 9)
-    image_sizes: tuple[int, ...] = (10, 20)
+    depths: tuple[int, ...] = (3, 4, 5, 7, 8, 9)
+    image_sizes: tuple[int, ...] = (10, 20, 60)
     size_in_3d: int = 10
 
 
 QUICK = Budget(10_000, 20_000, 20_000, epochs=3, seeds=1, depths=(3,), image_sizes=(10,))
-PAPER = Budget(
-    epochs=300, trials=30, depths=(3, 4, 5, 7, 8, 9), image_sizes=(10, 20, 60, 120), size_in_3d=30
-)
+PAPER = Budget(epochs=300, trials=30, image_sizes=(10, 20, 60, 120), size_in_3d=30)
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,7 @@ class Entry:
 def entries(budget: Budget) -> list[Entry]:
     both, cube = tuple(ACTIVITY_MBQ), {"dimensions": 3, "image_size": budget.size_in_3d}
     return [
-        *(Entry(model, model, {}, both) for model in ("deepinsight-modified", "mlp-modified")),
-        *(Entry(model, model) for model in ("deepinsight-raw", "mlp-raw", "cnn")),
+        *(Entry(model, model, {}, both) for model in PAPERS_MODELS),
         Entry("dimensions-1", "deepinsight-modified", {"dimensions": 1}),
         Entry("dimensions-3", "deepinsight-modified", cube),
         Entry("physics", "physics", {"beyond_cut": False}, both),
@@ -106,6 +103,7 @@ def judge(out: Path, budget: Budget, entry: Entry, seed: int) -> dict[str, Any]:
     """The figures of the entry, trained on each of its phantoms and tested on all of them."""
     stored = out / "results" / f"{entry.name}-{seed}.json"
     job = [budget.training_events, budget.test_events, budget.epochs, budget.trials, entry.settings]
+    job += entry.phantoms
     if stored.exists() and (known := json.loads(stored.read_text()))["job"] == job:
         return known
     models = [train(out, budget, entry, phantom, seed) for phantom in entry.phantoms]

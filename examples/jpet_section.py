@@ -33,7 +33,8 @@ TRANSFER = {
     "deepinsight-modified": (79.8, 66.3, 77.8, 69.7, 2.7),
     "mlp-modified": (79.3, 65.7, 76.6, 69.6, 3.4),
 }
-MODELS = (*RANKING, "mlp-raw", "physics", "physics-more")
+PAPERS_MODELS = (*RANKING, "mlp-raw")
+MODELS = (*PAPERS_MODELS, "physics", "physics-more")
 
 
 def write_section(out: Path, results: Results, training_events: int) -> None:
@@ -233,7 +234,7 @@ def ranking(results: Results) -> Block:
 def transfer(results: Results) -> Block:
     pairs = list(itertools.product(range(len(PHANTOMS)), repeat=2))
     rows = []
-    for name in (*TRANSFER, "physics", "physics-more"):
+    for name in MODELS:
         ours = [ppv(results[name], *pair) for pair in pairs]
         ours.append(np.array([100 * seed["average_loss"] for seed in results[name]]))
         rows.append(
