@@ -21,7 +21,7 @@ from pet_recon.randoms import Randoms
 from pet_recon.rays import TOF_REACH, line_integrals, tof_points_mm
 from pet_recon.scan import Recorded, Scan
 from pet_recon.settings import Settings
-from pet_recon.voxels import Voxels, without_detail
+from pet_recon.voxels import Voxels, interpolated, without_detail
 from pet_sim.console import progress
 from pet_sim.units import MM3_PER_ML
 
@@ -42,31 +42,42 @@ def by_osem(scan: Scan, settings: Settings, wanted: Voxels) -> Reconstructed:
         sensitivity = _sensitivity(scan, voxels)
         with progress("Reconstructing", iterations * subsets * (1 + as_background)) as advance:
 
-            def fitted(spool: Spool[Events]) -> Array:
-                start = jnp.full(voxels.shape, spool.rows / sensitivity.sum())
+            def fitted(spool: Spool[Events], grid: Voxels, chance: Array) -> Array:
+                expected = chance * math.prod(grid.spacing_mm)
+                start = jnp.full(grid.shape, spool.rows / expected.sum())
                 return ordered_subsets(
-                    start, sensitivity, voxels, spool, sigma_mm, iterations, subsets, advance
+                    start, expected, grid, spool, sigma_mm, iterations, subsets, advance
                 )
 
-            image = fitted(events)
             if as_background:
+                coarse = _enough_for(settings.background_sigma_mm, voxels, sigma_mm)
+                weighted = fitted(events, coarse, interpolated(sensitivity, voxels, coarse))
                 # As a classifier sees the trues: it knows an organ's outline, but not a lesion.
-                smooth = without_detail(image, voxels, settings.background_sigma_mm)
-                with Spool(_with_background(events, smooth, voxels, sigma_mm)) as unweighted:
-                    image = fitted(unweighted)
+                smooth = without_detail(weighted, coarse, settings.background_sigma_mm)
+                with Spool(_with_background(events, smooth, coarse, sigma_mm)) as unweighted:
+                    image = fitted(unweighted, voxels, sensitivity)
+            else:
+                image = fitted(events, voxels, sensitivity)
     inner = (slice(_RIM, -_RIM),) * 3
     details = {"iterations": iterations, "subsets": subsets, "tof_sigma_mm": sigma_mm}
     return Reconstructed(image[inner] * MM3_PER_ML, events.rows, details)
 
 
+def _enough_for(smoothing_mm: float, voxels: Voxels, sigma_mm: float | None) -> Voxels:
+    """Larger voxels within `voxels`, for an image that will be smoothed with this sigma."""
+    spacing_mm = np.maximum(voxels.spacing_mm, min(smoothing_mm / 2, sigma_mm or np.inf))
+    spacing_mm = np.minimum(spacing_mm, _RIM * np.array(voxels.spacing_mm))
+    counts = np.floor(voxels.size_mm / spacing_mm + 1e-6)
+    return Voxels.centred(tuple(counts[::-1]), spacing_mm, voxels.centre_mm)
+
+
 def _sensitivity(scan: Scan, voxels: Voxels) -> Array:
-    """The events expected from one decay a cubic mm in each voxel."""
-    voxel_mm3 = math.prod(voxels.spacing_mm)
+    """The chance that a decay in each voxel is recorded."""
     if scan.detector is None:
-        return jnp.full(voxels.shape, voxel_mm3)
+        return jnp.ones(voxels.shape)
     # With lines in proportion to the events, its noise falls as theirs does.
     lines = line_count((scan.run.summary().prompts or 0) / 2)
-    return sensitivity_image(scan.detector, voxels, scan.attenuation, lines) * voxel_mm3
+    return sensitivity_image(scan.detector, voxels, scan.attenuation, lines)
 
 
 def _modelled(scan: Scan, voxels: Voxels, sigma_mm: float | None) -> Iterator[Events]:
