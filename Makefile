@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 
 # Values go to the shell as variables, so that spaces and quotes in them stay text.
-export STUDY SCANNER PHANTOM DECAYS ENGINE SEED WORKERS SCHEDULER OUT BRAINWEB QUICK
+export STUDY SCANNER PHANTOM DECAYS ENGINE SEED WORKERS SCHEDULER OUT BRAINWEB QUICK PEERS
 flag = $${$(1):+--$(2)="$$$(1)"}
 CLUSTER = $(call flag,ENGINE,engine) $(call flag,SCHEDULER,scheduler)
 
@@ -31,7 +31,7 @@ reproduce: $(READY)
 	    --out "$${OUT:-results/papers$${QUICK:+-quick}}"
 
 benchmark: $(READY)
-	@$(BIN)/python benchmarks/everything.py $(call flag,BRAINWEB,brainweb)
+	@$(BIN)/python benchmarks/everything.py $(call flag,BRAINWEB,brainweb) $(call flag,PEERS,peers)
 
 environment: $(READY)
 

@@ -1,6 +1,6 @@
 """Every command and its Python twin, at a small and a tenfold size, and then the peers' benchmarks.
 
-    python benchmarks/everything.py [--brainweb FOLDER] [--only STEP...]
+    python benchmarks/everything.py [--brainweb FOLDER] [--peers CONDA] [--only STEP...]
 
 Each time is a fresh process from start to end, compilation included: the first of a kind starts
 with an empty cache of kernels. Memory is that of the largest process. The scanner, a BGO truncated
@@ -176,21 +176,23 @@ def time_commands(folder, only):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--brainweb", help="the folder of BrainWeb's files, for the GATE baseline")
+    parser.add_argument("--peers", help="a conda environment with STIR and parallelproj")
     parser.add_argument("--only", nargs="+", help="just these steps; add those that they read")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         time_commands(Path(folder), options.only)
-        for script, *arguments in [] if options.only else others(options.brainweb, Path(folder)):
+        for script, *arguments in [] if options.only else others(options, Path(folder)):
             print(f"\n## {script}", flush=True)
             subprocess.run([sys.executable, HERE / script, *arguments], check=True)
 
 
-def others(brainweb, folder):
+def others(options, folder):
     """The other benchmarks. Each says so if a peer of its own is not installed."""
-    yield from (["digitiser.py"], ["client.py"], ["root_import.py"], ["reconstruction_speed.py"])
+    yield from (["digitiser.py"], ["client.py"], ["root_import.py"])
+    yield ["reconstruction_speed.py", *(["--peers", options.peers] if options.peers else [])]
     yield from (["deepinsight_transform.py"], ["deepinsight_step.py"])
     yield ["learning.py", folder / "jax-large", folder / "jax-small"]
-    if brainweb:
+    if brainweb := options.brainweb:
         yield ["transport.py", brainweb, "brain", "jpet", "workers", "start"]
         yield ["gate_against_plain.py", brainweb, "--out", folder / "baseline"]
 

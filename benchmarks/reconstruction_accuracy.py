@@ -82,8 +82,8 @@ def obliquity(folder: Path) -> None:
 def iec(folder: Path, scale: float) -> None:
     """In a long ring of LYSO, which gives several times the trues that J-PET would."""
     scanner = ps.ring(radius_mm=250, rings=120).with_digitiser(readout="block")
-    run = simulated(scanner, ps.nema_iec(), 5, 4e7 * scale, folder / "iec")
-    for name, figures in compared(run, folder / "iec.png", voxel_mm=4, smooth_mm=5).items():
+    run = simulated(scanner, ps.nema_iec(), 5, 2.4e8 * scale, folder / "iec")
+    for name, figures in compared(run, folder / "iec.png", voxel_mm=3, smooth_mm=7).items():
         spheres = figures["nema"]["spheres"].values()
         report(
             image=name,
@@ -97,7 +97,7 @@ def iec(folder: Path, scale: float) -> None:
 def brain(folder: Path, scale: float, brainweb: Path) -> None:
     head = ps.brainweb(next(brainweb.glob("subject04_crisp*")))
     head = head.with_sphere((25, 10, 30), 14, 4).with_sphere((-30, -30, 30), 24, 0)
-    run = simulated(ps.load_scanner("polyhedral"), head, 40, 3e7 * scale, folder / "brain")
+    run = simulated(ps.load_scanner("polyhedral"), head, 5, 1.5e8 * scale, folder / "brain")
     for name, figures in compared(run, folder / "brain.png").items():
         report(
             image=name,
@@ -109,8 +109,8 @@ def brain(folder: Path, scale: float, brainweb: Path) -> None:
 def compared(run: ps.Run, picture: Path, **options: object) -> dict[str, dict]:
     images = {
         "OSEM, trues": pet_recon.reconstruct(run, only="true", **options),
-        "OSEM, delayeds alone": pet_recon.reconstruct(run, **options),
         "FBP, trues": pet_recon.reconstruct(run, "fbp", only="true", **options),
+        "TOF FBP, trues": pet_recon.reconstruct(run, "tof-fbp", only="true", **options),
     }
     report(run=run.path.name, prompts=run.summary().prompts, trues=run.summary().true)
     comparison = pet_recon.compare(run, images)
@@ -129,7 +129,6 @@ def simulated(
         out=out,
         engine="jax",
         seed=1,
-        workers=0,
         report=False,
     )
 

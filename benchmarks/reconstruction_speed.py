@@ -22,8 +22,8 @@ import jax
 import numpy as np
 
 import pet_recon
-from pet_recon.batches import Spool, core_count
-from pet_recon.em import ordered_subsets
+from pet_recon.batches import BATCH, Spool, core_count, picked
+from pet_recon.em import in_cache_order, ordered_subsets
 
 PAPER = pet_recon.Voxels.centred((362, 434, 362), 0.5)
 BRAIN = pet_recon.Voxels.centred((91, 109, 91), 2.0)
@@ -164,6 +164,10 @@ def update(peers: Path | None) -> None:
     events = pet_recon.Events(start_mm, end_mm, offset_mm, ones, ones / 10)
     x, y, z = BRAIN.filled(np.empty(BRAIN.shape)).coordinates_mm()
     image = np.exp(-(((x**2 + (y / 1.25) ** 2 + z**2) / 80**2) ** 2))
+
+    # As reconstruction stores them. The peer gets the same order.
+    batches = (picked(events, slice(first, first + BATCH)) for first in range(0, EVENTS, BATCH))
+    events = jax.tree.map(lambda *parts: np.concatenate(parts), *map(in_cache_order, batches))
 
     print(f"One list-mode TOF update: {EVENTS:,} events, 2 mm voxels, 300 ps")
     with Spool([events]) as spool:

@@ -38,7 +38,7 @@ class Instrument:
             np.round(numbers, 4).tolist(),
             [
                 {"name": material.name, "density_g_cm3": material.density_g_cm3}
-                for material in dict.fromkeys(module.material for module in modules)
+                for material in (scan.scanner.materials if scan.scanner else ())
             ],
             scan.digitiser.to_table() if scan.digitiser else {},
             [name for name, present in has.items() if present],

@@ -75,9 +75,8 @@ class Scan:
     def detector_box_mm(self) -> NDArray[np.float64]:
         """(2, 3): the corners of the box around the crystals, or else around the first events."""
         if self.scanner is not None:
-            points = self.scanner.rectangles[0].corners_mm().reshape(-1, 3)
-        else:
-            points = np.concatenate([np.zeros((1, 3)), *end_points(next(self.batches()))])
+            return self.scanner.extent_mm
+        points = np.concatenate([np.zeros((1, 3)), *end_points(next(self.batches()))])
         return np.array([points.min(axis=0), points.max(axis=0)])
 
     @property

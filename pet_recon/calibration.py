@@ -21,7 +21,6 @@ import pet_sim
 from pet_recon.batches import batched
 from pet_recon.detector import Detector, Drawn, LineSample, box_crossing_mm
 from pet_recon.rays import tof_offset_mm, tof_points_mm
-from pet_recon.sheets import extent_mm
 from pet_recon.voxels import Voxels
 from pet_sim.console import log
 from pet_sim.errors import InputError
@@ -71,7 +70,7 @@ def calibrate(scanner: Scanner) -> Calibration:
     if path.exists():
         return Calibration(**json.loads(path.read_bytes()))
     log(f"Calibrating scanner {scanner.name!r} with a simulated scan; the result is cached.")
-    low_mm, high_mm = extent_mm(scanner)
+    low_mm, high_mm = scanner.extent_mm
     source = Voxels.centred((1, 1, 1), _SOURCE_SHARE * (high_mm - low_mm), (low_mm + high_mm) / 2)
     calibration = _fitted(scanner, source, *_scanned(scanner, source))
     with atomic(path) as scratch:

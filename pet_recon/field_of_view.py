@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from pet_recon.rays import tof_offset_mm, tof_points_mm, tof_sigma_mm
 from pet_recon.settings import Settings
-from pet_recon.sheets import extent_mm
 from pet_recon.voxels import Voxels
 from pet_sim.errors import InputError
 from pet_sim.events import end_points
@@ -64,7 +63,7 @@ def refuse_too_large(counts: NDArray[np.float64], voxel_mm: float, method: str) 
 def _imaged_box(run: Run) -> Box:
     """The matter and any bright source outside it; without a map, the detector's bore."""
     if run.scanner is not None:
-        detector = extent_mm(run.scanner)
+        detector = run.scanner.extent_mm
     else:
         events = run.read(columns=POSITION_COLUMNS, most=_EVENTS_LOOKED_AT)
         detector = np.nanquantile(np.vstack(end_points(events)), (0, 1), axis=0).astype(float)

@@ -63,7 +63,7 @@ class Sheets(NamedTuple):
     @classmethod
     def of(cls, scanner: Scanner, deeper_mm: float = 0.0) -> Sheets:
         """`deeper_mm` moves them all back from the mean depth of the first interaction."""
-        materials = list(dict.fromkeys(module.material for module in scanner.modules))
+        materials = scanner.materials
         per_mm = {each: each.attenuation_per_mm() for each in materials}
         planes: list[tuple[Any, ...]] = []
         cells, sheet_of, centres, traits = [], [], [], []
@@ -171,12 +171,6 @@ class Sheets(NamedTuple):
         cell = plane.first_cell + row.astype(int) * columns + column.astype(int)
         crystal = self.crystal_at.at[cell].get(mode="clip", wrap_negative_indices=False)
         return at, jnp.where(inside, crystal, -1), jnp.abs(slope)
-
-
-def extent_mm(scanner: Scanner) -> NDArray[np.float64]:
-    """(2, 3): the low and the high corner of the box around all the crystals."""
-    corners_mm = scanner.rectangles[0].corners_mm()
-    return np.stack([corners_mm.min(axis=(0, 1)), corners_mm.max(axis=(0, 1))])
 
 
 def _cell_mm(module: Module) -> NDArray[np.float64]:

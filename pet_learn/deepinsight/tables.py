@@ -1,6 +1,5 @@
 """Checking a user's table, and working through its rows."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -8,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pet_recon.batches import core_count
 from pet_sim.errors import InputError
 
 T = TypeVar("T")
@@ -53,5 +53,5 @@ def map_blocks(function: Callable[[slice], T], rows: int, width: int) -> list[T]
     runs = blocks(rows, width)
     if len(runs) == 1:
         return [function(runs[0])]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(core_count()) as pool:
         return list(pool.map(function, runs))

@@ -138,6 +138,11 @@ class Scanner:
         """(K, 3): points whose convex hull holds all the crystals."""
         return self.rectangles[0].corners_mm().reshape(-1, 3)
 
+    @cached_property
+    def extent_mm(self) -> NDArray[np.float64]:
+        """(2, 3): the low and the high corner of the box around all the crystals."""
+        return np.stack([self.outline_mm.min(axis=0), self.outline_mm.max(axis=0)])
+
     def entangled_modules(self) -> NDArray[np.intp]:
         """(K, 2): modules whose rectangles overlap, although their crystals may interleave."""
         boxes, owner = self.rectangles
