@@ -120,12 +120,25 @@ def evaluate(
     from pet_learn.training import events_digest
     from pet_sim import open_run
 
+    loaded = pet_learn.load_model(model)
     if out is None and os.access(model, os.W_OK):
-        out, overwrite = model / f"evaluation-{events_digest(open_run(run))[:8]}.png", True
+        name = f"evaluation-{run.resolve().name}-{events_digest(open_run(run))[:8]}.png"
+        out, overwrite = model / name, True
     result = pet_learn.evaluate(
-        model, run, events=events, out=out, overwrite=overwrite, any_scanner=any_scanner
+        loaded, run, events=events, out=out, overwrite=overwrite, any_scanner=any_scanner
     )
-    emit(result.to_table() | {"plot": out and str(out)}, as_json)
+    table: dict[str, Any] = result.to_table() | {"plot": out and str(out)}
+    shares = {
+        f"{kind} taken for": [
+            f"{name} {count / sum(counts):.1%}"
+            for name, count in zip(table["confusion"], counts, strict=True)
+        ]
+        for kind, counts in table.get("confusion", {}).items()
+        if any(counts)
+    }
+    emit(table, as_json, table | {"confusion": shares})
+    if not as_json:
+        print("These figures count only the events that pass the geometric cut.")
 
 
 @app.command()

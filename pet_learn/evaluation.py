@@ -14,7 +14,8 @@ from pet_learn.model_folder import load_model
 from pet_learn.rejections import RejectionMap
 from pet_learn.scan import Scan
 from pet_learn.tally import BINS, Tally
-from pet_sim.console import progress
+from pet_learn.training import events_digest
+from pet_sim.console import log, progress
 from pet_sim.errors import InputError, require_positive
 from pet_sim.events import KIND_NAMES, Kind, take
 from pet_sim.files import PathLike, refuse_existing
@@ -123,6 +124,8 @@ def evaluate(
         require_positive(events=events)
     if out is not None:
         refuse_existing(out, overwrite=overwrite)
+    if events_digest(run) in model.record["job"]["runs"]:
+        log(f"The model was trained on {run.path}, so these figures flatter it.")
     scan = Scan(run)
     score = model.scorer(scan, any_scanner)
     tally = Tally(np.zeros((CLASSES, BINS), np.int64), model.recipe.score_range)

@@ -23,6 +23,7 @@ from pet_learn.registry import make_recipe
 from pet_learn.tally import Tally
 from pet_sim.errors import InputError
 from pet_sim.files import PathLike, atomic, held
+from pet_sim.runs.manifest import FILE_NAME as RUN_FILE
 
 FORMAT = "polypet-model"
 FORMAT_VERSION = 1
@@ -109,6 +110,8 @@ def load_model(model: Model | PathLike) -> Model:
     if not (folder / DESCRIPTION).is_file():
         if (folder / JOB).is_file():
             raise InputError(f"{folder} is unfinished: give the command that started it again")
+        if (folder / RUN_FILE).is_file():
+            raise InputError(f"{folder} is a run, not a model: the model comes first, then the run")
         raise InputError(f"{folder} is not a model: there is no {DESCRIPTION} in it")
     try:
         stored = json.loads((folder / DESCRIPTION).read_bytes())

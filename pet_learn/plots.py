@@ -42,7 +42,7 @@ def plot_training(model: Model, out: PathLike) -> None:
         for name in ("training", "validation"):
             loss.plot(epochs, [each[f"{name}_loss"] for each in model.history], ".-", label=name)
         loss.set(title=model.recipe.name, xlabel="epoch", ylabel="loss")
-        loss.xaxis.set_major_locator(MaxNLocator(integer=True))
+        loss.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         loss.legend()
         _necr(necr, model.tally, model.threshold)
         _scores(scores, model.tally, model.curve)
@@ -95,7 +95,7 @@ def plot_correction(
 def _necr(axes: Axes, tally: Tally, threshold: float) -> None:
     counts = tally.noise_equivalent_counts()
     axes.plot(tally.thresholds, counts / counts[0])
-    axes.axvline(threshold, color="k", linestyle=":", label=f"K1 = {threshold:.3g}")
+    axes.axvline(threshold, color="k", linestyle=":", label=f"chosen: K1 = {threshold:.3g}")
     axes.set(title="NECR against the threshold", xlabel="threshold K", ylim=(0, None))
     axes.set_ylabel("NECR over that of the cut alone")
     axes.legend(loc="lower left")
@@ -103,14 +103,15 @@ def _necr(axes: Axes, tally: Tally, threshold: float) -> None:
 
 def _scores(axes: Axes, tally: Tally, curve: tuple[NDArray[Any], NDArray[Any]]) -> None:
     tally = tally.coarsened(_SHOWN_BINS)
-    kinds = {"T": Kind.TRUE, "S": Kind.PHANTOM_SCATTER, "R": Kind.RANDOM}
+    kinds = {"trues, T": Kind.TRUE, "scatter, S": Kind.PHANTOM_SCATTER, "randoms, R": Kind.RANDOM}
     for name, counts in zip(kinds, tally.three_classes / tally.counts.sum(), strict=True):
         axes.stairs(counts, tally.thresholds, label=f"{name}(M)", color=KIND_STYLES[kinds[name]][1])
     axes.set(title="Scores by class", xlabel="score M", ylabel="share of events")
     share = axes.twinx()
     share.plot(*curve, "k", label="L(M)")
-    share.set(ylim=(0, 1))
-    share.legend(handles=[*axes.patches, *share.lines], loc="upper center")
+    share.set(ylim=(0, 1.3), yticks=np.linspace(0, 1, 6), ylabel="share of trues, L(M)")
+    axes.set_ylim(0, 1.3 * axes.get_ylim()[1])
+    share.legend(handles=[*axes.patches, *share.lines], loc="upper center", ncols=2, fontsize=8)
 
 
 def _rejections(axes: Axes, rejections: RejectionMap, threshold: float) -> None:
@@ -119,7 +120,7 @@ def _rejections(axes: Axes, rejections: RejectionMap, threshold: float) -> None:
         rejections.rejected_share, origin="lower", extent=(left, right, bottom, top), vmin=0, vmax=1
     )
     axes.figure.colorbar(image, ax=axes, label=f"share with M < {threshold:.3g}")
-    axes.set(title=f"Rejected, z from {near:.0f} to {far:.0f} mm", xlabel="x, mm", ylabel="y, mm")
+    axes.set(title=f"Low scores, z from {near:.0f} to {far:.0f} mm", xlabel="x, mm", ylabel="y, mm")
 
 
 def _confusion(axes: Axes, confusion: NDArray[np.int64]) -> None:

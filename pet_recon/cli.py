@@ -9,6 +9,9 @@ from pet_sim.console import JsonFlag, OverwriteFlag, application, emit, format_v
 
 app = application("Reconstruct images from a run, and compare them with its true activity.")
 
+_COLD = 0.1
+"""Of the hottest region. Below it a relative bias tells nothing."""
+
 RunArgument = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 
 
@@ -87,20 +90,28 @@ def compare(
     result = comparison.compare(run, images)
     if out is not None:
         result.draw(out, overwrite)
-    width = max(12, *map(len, result.figures)) + 2
     columns = [{"image": name} | _headlines(each) for name, each in result.figures.items()]
+    regions = next(iter(result.figures.values()))["regions"]
+    truth = {f"{name}, Bq/mL": _bq_ml(each["true_mean"]) for name, each in regions.items()}
+    columns.append({"image": "truth"} | truth)
+    width = max(16, *map(len, result.figures)) + 2
     rows = {
-        name: "".join(format_value(column.get(name)).ljust(width) for column in columns).rstrip()
+        name: "".join(column.get(name, "").ljust(width) for column in columns).rstrip()
         for name in {name: None for column in columns for name in column}
     }
     emit(result.to_table() | {"picture": out and str(out)}, json, rows)
+    if not json:
+        print("A region's mean includes its edge, which blurs into its neighbours in any image.")
 
 
-def _headlines(figures: dict[str, Any]) -> dict[str, Any]:
+def _headlines(figures: dict[str, Any]) -> dict[str, str]:
     """The figures of one image that a terminal has room for."""
-    rows = {name: figures[name] for name in ("total_bias", "nrmse", "crc", "snr", "cnr")}
+    rows = {"total_bias": f"{figures['total_bias']:+.1%}", "nrmse": f"{figures['nrmse']:.1%}"}
+    rows |= {name: figures[name] for name in ("crc", "snr", "cnr")}
+    hottest = max((region["true_mean"] for region in figures["regions"].values()), default=0)
     for name, region in figures["regions"].items():
-        rows |= {f"{name} bias": region["bias"]} if region["true_mean"] else {}
+        bias = f" ({region['bias']:+.1%})" if region["true_mean"] > _COLD * hottest else ""
+        rows[f"{name}, Bq/mL"] = _bq_ml(region["mean"]) + bias
     for number, sphere in enumerate(figures["spheres"], start=1):
         label = f"sphere {number} ({sphere['diameter_mm']:g} mm, x{sphere['ratio']:g})"
         rows |= {f"{label} {name}": sphere.get(name) for name in ("crc", "cnr")}
@@ -108,7 +119,11 @@ def _headlines(figures: dict[str, Any]) -> dict[str, Any]:
         for size, sphere in nema["spheres"].items():
             rows |= {f"NEMA {size} {name}": value for name, value in sphere.items()}
         rows["NEMA lung_residual_percent"] = nema["lung_residual_percent"]
-    return rows
+    return {name: format_value(value) for name, value in rows.items() if value is not None}
+
+
+def _bq_ml(value: float) -> str:
+    return format_value(round(value) if abs(value) >= 10 else round(value, 2))
 
 
 def main() -> None:

@@ -55,7 +55,9 @@ class Image(Grid):
         picture = picture_path(path)
         refuse_existing(path, picture, overwrite=overwrite)
         self.write(path, f"polypet {self.method}, {self.unit}")
-        draw_image(self, f"{Path(path).name}: {self.method}", self.unit, picture)
+        made = ", ".join(name.replace("_", " ") for name, how in self.corrections.items() if how)
+        title = f"{Path(path).name}: {self.method}; corrections: {made or 'none'}"
+        draw_image(self, title, self.unit, picture)
         return picture
 
 

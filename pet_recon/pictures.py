@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from pet_sim.files import PathLike
 from pet_sim.grid import Grid
 from pet_sim.pictures.figures import new_figure, save
-from pet_sim.pictures.slices import draw_slices
+from pet_sim.pictures.slices import draw_slices, slices
 
 _COLOURS = "gray_r"
 
@@ -20,9 +19,8 @@ _COLOURS = "gray_r"
 def draw_image(image: Grid, title: str, unit: str, path: PathLike) -> None:
     """Transverse, coronal and sagittal slices through the activity."""
     figure = new_figure(14, 5)
-    row = figure.subplots(1, 3)
-    draw_slices(row, image, point_of_interest(image), unit, _COLOURS)
-    _set_top(row, _brightest(row))
+    point_mm = point_of_interest(image)
+    draw_slices(figure.subplots(1, 3), image, point_mm, unit, _COLOURS, _brightest(image, point_mm))
     figure.suptitle(title, parse_math=False)
     save(figure, path)
 
@@ -36,20 +34,20 @@ def draw_comparison(images: Mapping[str, Grid], point_mm: NDArray[Any], path: Pa
     above, below = figure.subfigures(2, 1, False, height_ratios=(3.3, 1))[:, 0]
     columns = above.subplots(3, len(images), squeeze=False, sharex="row", sharey="row").T
     profiles = below.subplots(1, 3, sharey=True)
-    totals = [image.values.sum(dtype=float) * image.voxel_ml for image in images.values()]
+    first = next(iter(images.values()))
+    # Room for hot lesions to stand out, without fading all else.
+    usual = _brightest(first, point_mm)
+    shared_top = float(np.clip(first.values.max(), 1.3 * usual, 2 * usual))
     for (name, image), column in zip(images.items(), columns, strict=True):
-        draw_slices(column, image, point_mm, "", _COLOURS)
+        alike = 0.5 < _total(image) / _total(first) < 2.5
+        top = shared_top if alike else _brightest(image, point_mm)
+        draw_slices(column, image, point_mm, "Bq/mL" if alike else "its own scale", _COLOURS, top)
         column[0].set_title(f"{name}\n{column[0].get_title()}", parse_math=False, fontsize=10)
         style = {"linewidth": 1} if profiles[0].lines else {"color": "black"}
         for axis, axes in enumerate(profiles):
             axes.plot(*_profile(image, axis, point_mm), **style)
             axes.set_xlabel(f"{'xyz'[axis]} (mm)")
-    # Room for hot lesions to stand out, without fading all else.
-    usual, hottest = _brightest(columns[0]), next(iter(images.values())).values.max()
-    shared_top = float(np.clip(hottest, 1.3 * usual, 2 * usual))
-    for column, total in zip(columns, totals, strict=True):
-        _set_top(column, shared_top if 0.5 < total / totals[0] < 2.5 else _brightest(column))
-    profiles[0].set_ylabel("Bq/mL, where calibrated")
+    profiles[0].set_ylabel("Bq/mL")
     # Matplotlib passes over a label that starts with an underscore.
     names = [f" {name}" for name in images]
     for text in below.legend(profiles[0].lines, names, loc="outside right").get_texts():
@@ -76,13 +74,12 @@ def _profile(image: Grid, axis: int, point_mm: NDArray[Any]) -> tuple[NDArray[An
     return image.coordinates_mm()[axis].ravel(), image.values[tuple(cut[::-1])]
 
 
-def _brightest(slices: Sequence[Axes]) -> float:
-    """The greatest value drawn, but for a few noisy voxels."""
-    values = np.concatenate([np.asarray(axes.images[0].get_array()).ravel() for axes in slices])
+def _brightest(image: Grid, point_mm: NDArray[Any]) -> float:
+    """The greatest value in the slices through a point, but for a few noisy voxels."""
+    values = np.concatenate([each.ravel() for each in slices(image, point_mm)])
     lit = values[values > 0.1 * values.max()]
     return float(np.quantile(lit, 0.98)) if lit.size else 1.0
 
 
-def _set_top(slices: Sequence[Axes], top: float) -> None:
-    for axes in slices:
-        axes.images[0].set_clim(0, top)
+def _total(image: Grid) -> float:
+    return float(image.values.sum(dtype=float)) * image.voxel_ml

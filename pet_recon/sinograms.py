@@ -15,6 +15,7 @@ from jax import Array
 
 from pet_recon.detector import Detector, Drawn, LineSample
 from pet_recon.voxels import Voxels
+from pet_sim.errors import InputError
 
 _FINEST_ARC_MM = 2.0
 """Angles closer than this at the image's corner tell nothing more, as no crystal resolves it."""
@@ -126,6 +127,12 @@ class Coverage(NamedTuple):
         total, squares = np.asarray(sums, float).reshape(2, *shape)
         # Adding the variance over the mean takes the bias out of a noisy sum's reciprocal.
         chance = (total + squares / total.clip(1e-30)) * sample.scale / volumes
+        by_angle = chance.sum(axis=(1, 2))
+        if (unseen := np.mean(by_angle <= _LEAST_COVERAGE * by_angle.mean())) > 0:
+            raise InputError(
+                f"FBP needs nearly level lines at all angles, and this scanner has none through "
+                f"the image at {unseen:.0%} of them: choose method osem"
+            )
         floor = max(_LEAST_COVERAGE * chance.mean(), 1e-30)
         return cls(jnp.asarray(1 / np.maximum(chance, floor), jnp.float32), knot_mm)
 

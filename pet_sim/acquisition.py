@@ -18,6 +18,7 @@ HALF_LIFE_S = {
 }
 LONGEST_S = 9e6
 """Absolute times are int64 picoseconds, which last 106 days."""
+MOST_MBQ = 1e5
 
 
 @dataclass(frozen=True)
@@ -84,3 +85,13 @@ class Acquisition:
     @property
     def expected_decays(self) -> float:
         return self.activity_mbq * BQ_PER_MBQ * self.decays_per_bq
+
+
+def plausible_mbq(activity_mbq: float) -> float:
+    """The activity of a new study, unless it is more than any scanner has held."""
+    if MOST_MBQ < activity_mbq < math.inf:
+        raise InputError(
+            f"activity_mbq is {activity_mbq:g}, and the limit is {MOST_MBQ:,.0f} MBq: "
+            f"if that is in Bq, write {activity_mbq / BQ_PER_MBQ:g}"
+        )
+    return float(activity_mbq)

@@ -21,13 +21,31 @@ _stderr = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 def application(description: str) -> typer.Typer:
     """An empty command with the product's manners."""
-    return typer.Typer(
+    app = typer.Typer(
         help=description,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    app.callback()(_options)
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print(f"polypet {metadata.version('polypet')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Those that come before a subcommand."""
 
 
 def launch(app: typer.Typer) -> None:

@@ -50,11 +50,15 @@ def held(folder: Path, what: str, is_ours: bool) -> Iterator[None]:
         lock.release()
 
 
-def refuse_existing(*paths: PathLike, overwrite: bool = False) -> None:
-    """Stop before any work is done if a result would replace something of the user's."""
+def refuse_existing(*paths: PathLike, overwrite: bool | None = None) -> None:
+    """Stop before any work is done if a result would replace something of the user's.
+
+    `overwrite` is the user's choice, where they have one.
+    """
+    remedy = "remove it first" if overwrite is None else "give --overwrite (overwrite=True)"
     for path in paths:
         if Path(path).exists() and not overwrite:
-            raise InputError(f"{path} exists already: choose another name, or remove it first")
+            raise InputError(f"{path} exists already: choose another name, or {remedy}")
 
 
 def read_text(path: PathLike) -> str:

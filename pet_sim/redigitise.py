@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from pet_sim.acquisition import Acquisition
+from pet_sim.acquisition import Acquisition, plausible_mbq
 from pet_sim.console import progress
 from pet_sim.errors import InputError
 from pet_sim.files import PathLike
@@ -41,7 +41,7 @@ def digitise(
     if activity_mbq is not None or half_life_s is not None:
         acquisition = Acquisition.of_decays(
             decays,
-            before.activity_mbq if activity_mbq is None else activity_mbq,
+            before.activity_mbq if activity_mbq is None else plausible_mbq(activity_mbq),
             before.half_life_s if half_life_s is None else half_life_s,
         )
     study = run.study | {

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pet_sim.acquisition import HALF_LIFE_S, Acquisition, Emission
+from pet_sim.acquisition import HALF_LIFE_S, Acquisition, Emission, plausible_mbq
 from pet_sim.engines import ENGINES, engine_named
 from pet_sim.errors import InputError, chosen, require_non_negative, require_positive
 from pet_sim.phantoms.phantom import Phantom
@@ -84,12 +84,13 @@ class Study:
         emission = emission or Emission()
         if activity_mbq is None:
             activity_mbq = phantom.activity_mbq or DEFAULT_ACTIVITY_MBQ
+        activity_mbq = plausible_mbq(activity_mbq)
         half_life_s = HALF_LIFE_S[emission.isotope] if half_life_s is None else half_life_s
         if duration_s is None:
             count = _whole("decays", DEFAULT_DECAYS if decays is None else decays)
-            acquisition = Acquisition.of_decays(count, float(activity_mbq), float(half_life_s))
+            acquisition = Acquisition.of_decays(count, activity_mbq, float(half_life_s))
         else:
-            acquisition = Acquisition(float(activity_mbq), float(half_life_s), float(duration_s))
+            acquisition = Acquisition(activity_mbq, float(half_life_s), float(duration_s))
         if (expected := acquisition.expected_decays) > MOST_DECAYS:
             raise InputError(f"the study has {expected:.3g} decays; the limit is {MOST_DECAYS:.0e}")
         if duration_s is not None and not (

@@ -150,7 +150,8 @@ def validate(
 
     out = Path(out)
     table, picture = out / "validation.json", out / "validation.png"
-    refuse_existing(table, picture, overwrite=(out / "gate").is_dir())
+    if not (out / "gate").is_dir():
+        refuse_existing(table, picture)
     studies = {out / "gate": replace(study, engine="gate"), out / "jax": _for_jax(study)}
     runs = simulate_many(studies, client=client, workers=workers, report=False)
     validation = compare_engines(*runs.values())

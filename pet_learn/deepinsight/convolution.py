@@ -74,8 +74,9 @@ class Footprint(NamedTuple):
         *places, count = self.taps.shape
         if 2 * len(weights) < count:
             pixel_at = np.full((len(weights), *places), -1, np.int32)
-            met = np.nonzero(self.taps >= 0)
-            pixel_at[(self.taps[met], *met[:-1])] = met[-1]
+            taps = self.taps.reshape(-1, count)
+            place, pixel = np.nonzero(taps >= 0)
+            pixel_at.reshape(len(weights), -1)[taps[place, pixel], place] = pixel
             return _weighted(_or_zero(values)[pixel_at], kernel)
         stamps = _or_zero(weights)[np.moveaxis(self.taps, -1, 0)]
         return (stamps.reshape(count, -1).T @ values).reshape(*places, weights.shape[1], -1)

@@ -81,7 +81,8 @@ def nema(
     out = Path(out)
     results = out / "nema.json", out / "nema.png"
     # Beside their own runs they are ours, and a different study is refused there.
-    refuse_existing(*results, overwrite=(out / "sensitivity").exists())
+    if not (out / "sensitivity").exists():
+        refuse_existing(*results)
     decays = (
         _DEFAULT_DECAYS[chosen("engine", engine, _DEFAULT_DECAYS)] if decays is None else decays
     )

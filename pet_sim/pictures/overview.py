@@ -3,12 +3,14 @@
 import numpy as np
 from matplotlib.figure import Figure, SubFigure
 
+from pet_sim.console import log
 from pet_sim.errors import InputError
 from pet_sim.files import PathLike, refuse_existing
 from pet_sim.grid import Grid
+from pet_sim.phantoms.bricks import bricks
 from pet_sim.phantoms.phantom import Phantom, Sphere
 from pet_sim.pictures.figures import new_figure, save
-from pet_sim.pictures.scene import draw_scene
+from pet_sim.pictures.scene import CUT_OPEN, draw_scene
 from pet_sim.pictures.slices import centre_of_mass_mm, draw_slices
 from pet_sim.scanners.scanner import Scanner
 
@@ -34,12 +36,24 @@ def show(
         left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(2, 3))[0]
         attenuation = phantom.attenuation()
         draw_scene(left.subplots(), scanner, attenuation, phantom.activity)
+        if scanner:
+            left.supxlabel(_fit(scanner, phantom), fontsize=10, wrap=True, parse_math=False)
         draw_maps(right, phantom.activity, attenuation, phantom.spheres, "relative activity")
     titles = [f"{scanner.name}: {len(scanner):,} crystals"] if scanner else []
     figure.suptitle(", with ".join(titles + ([phantom.name] if phantom else [])), parse_math=False)
     if out is not None:
         save(figure, out)
     return figure
+
+
+def _fit(scanner: Scanner, phantom: Phantom) -> str:
+    """A design that cannot be simulated is still drawn, since the picture shows what to mend."""
+    try:
+        bricks(scanner, phantom)
+    except InputError as error:
+        log(f"warning: {error}")
+        return "The phantom reaches into the crystals."
+    return CUT_OPEN
 
 
 def draw_maps(

@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pet_sim.console import format_value
 from pet_sim.grid import Grid
 from pet_sim.phantoms.phantom import Sphere
 from pet_sim.pictures.figures import new_figure, png
 from pet_sim.pictures.overview import draw_maps
 from pet_sim.pictures.page import Block, Section, write_page
-from pet_sim.pictures.scene import draw_scene
+from pet_sim.pictures.scene import CUT_OPEN, draw_scene
 from pet_sim.pictures.spectra import spectra_figure
 from pet_sim.runs.reader import Run
 from pet_sim.scanners.scanner import Scanner
@@ -24,7 +26,7 @@ _MEANINGS = {
     "detector_scatter": "a photon came from another readout unit; part of S",
     "random": "R, from two decays",
     "duration_s": "seconds",
-    "sensitivity": "T a decay",
+    "sensitivity": "T over the decays",
     "scatter_fraction": "S/(T + S)",
     "random_fraction": "R/(T + R)",
     "necr_cps": "T²/(T + S + R) a second",
@@ -42,7 +44,7 @@ def setup_blocks(
     if scanner or activity:
         scene = new_figure(8, 7)
         draw_scene(scene.subplots(), scanner, attenuation, activity)
-        text = "The modules nearest the viewer are left out." if scanner and activity else ""
+        text = CUT_OPEN if scanner and activity else ""
         blocks.append(Block("Scanner", text, png=png(scene)))
     if activity and attenuation:
         maps = new_figure(11, 7)
@@ -86,6 +88,16 @@ def _rounded(sigma: float) -> str:
 def _settings(run: Run) -> list[list[Any]]:
     tables = {name: run.study.get(name, {}) for name in ("acquisition", "digitiser", "run")}
     tables["phantom"] = run.study.get("phantom", {}).get("recipe", {})
+    tables["sphere"] = {
+        str(number): f"{each.diameter_mm:g} mm at {each.centre_mm}, activity x {each.ratio:g}"
+        for number, each in enumerate(run.spheres, start=1)
+    }
+    if scanner := run.scanner:
+        tables["scanner"] = {
+            "crystals": f"{len(scanner):,} in {len(scanner.modules):,} modules",
+            "materials": ", ".join(each.name for each in scanner.materials),
+            "size_mm": format_value(np.ptp(scanner.extent_mm, axis=0).tolist()),
+        }
     tables["version"] = run.manifest.versions
     return [
         [f"{name}.{key}", value]

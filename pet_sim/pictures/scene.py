@@ -16,6 +16,7 @@ from pet_sim.phantoms.coarsen import averaged
 from pet_sim.scanners.boxes import Boxes
 from pet_sim.scanners.scanner import Scanner
 
+CUT_OPEN = "The modules nearest the viewer are left out."
 _CRYSTAL_COLOURS = ("#7fb2d9", "#9fd6b4", "#d9b67f", "#c6a3d9")
 _SKIN = "#e8b89a"
 _SOURCE = "#e03020"

@@ -1,11 +1,13 @@
 """Three slices through a grid, in the scanner's coordinates."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from pet_sim.console import format_value
 from pet_sim.grid import Grid
 
 # The axes across and up each slice.
@@ -21,21 +23,29 @@ def centre_of_mass_mm(grid: Grid) -> list[float]:
     ]
 
 
-def draw_slices(
-    row: Sequence[Axes], grid: Grid, through_mm: ArrayLike, label: str, colours: str
-) -> None:
-    """Transverse, coronal and sagittal slices on one scale, with its bar."""
+def slices(grid: Grid, through_mm: ArrayLike) -> list[NDArray[Any]]:
+    """Transverse, coronal and sagittal, through an (x, y, z) point."""
     index = np.floor(np.subtract(through_mm, grid.low_mm) / grid.spacing_mm).astype(int)
-    index = index.clip(0, np.array(grid.values.shape[::-1]) - 1)
+    return [grid.values.take(at, axis, mode="clip") for axis, at in enumerate(index[::-1])]
+
+
+def draw_slices(
+    row: Sequence[Axes],
+    grid: Grid,
+    through_mm: ArrayLike,
+    label: str,
+    colours: str,
+    top: float | None = None,
+) -> None:
+    """Transverse, coronal and sagittal slices on one scale, whose bar says if it clips."""
     low, high = grid.low_mm, grid.low_mm + grid.size_mm
-    filled = grid.values[grid.values > 0]
-    top = float(np.quantile(filled[:: len(filled) // 100_000 + 1], 0.9999)) if len(filled) else 1.0
-    for axes, (across, up) in zip(row, _PLANES, strict=True):
+    top = top or _nearly_greatest(grid)
+    for axes, (across, up), plane in zip(row, _PLANES, slices(grid, through_mm), strict=True):
         normal = 3 - across - up
         extent = (low[across], high[across], low[up], high[up])
         stretched = grid.size_mm[up] > _MOST_ELONGATED * grid.size_mm[across]
         image = axes.imshow(
-            grid.values.take(index[normal], axis=2 - normal),
+            plane,
             colours,
             vmin=0,
             vmax=top,
@@ -47,4 +57,12 @@ def draw_slices(
         axes.locator_params(axis="x", nbins=2 if grid.size_mm[up] > 2 * grid.size_mm[across] else 5)
         axes.set_title(f"{'xyz'[normal]} = {round(at_mm)} mm", fontsize=10)
         axes.set(xlabel=f"{'xyz'[across]} (mm)", ylabel=f"{'xyz'[up]} (mm)")
-    row[0].figure.colorbar(image, ax=list(row), label=label, shrink=0.8)
+    if (most := float(grid.values.max())) > 1.05 * top:
+        label = f"{label}, up to {format_value(most)}"
+    extend = "max" if most > 1.05 * top else "neither"
+    row[0].figure.colorbar(image, ax=list(row), label=label, shrink=0.8, extend=extend)
+
+
+def _nearly_greatest(grid: Grid) -> float:
+    filled = grid.values[grid.values > 0]
+    return float(np.quantile(filled[:: len(filled) // 100_000 + 1], 0.9999)) if len(filled) else 1.0

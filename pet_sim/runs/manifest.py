@@ -28,7 +28,9 @@ class Manifest:
     def read(cls, folder: Path) -> Manifest:
         path = folder / FILE_NAME
         if not path.is_file():
-            raise InputError(f"{folder} is not a run: there is no {FILE_NAME} in it")
+            near = [*folder.parent.glob(FILE_NAME), *sorted(folder.glob(f"*/{FILE_NAME}"))]
+            guess = f"; did you mean {near[0].parent}?" if near else ""
+            raise InputError(f"{folder} is not a run: there is no {FILE_NAME} in it{guess}")
         try:
             stored = json.loads(path.read_bytes())
             if (stored["format"], stored["format_version"]) == (FORMAT, FORMAT_VERSION):

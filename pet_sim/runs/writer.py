@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import shutil
 import time
@@ -100,7 +101,7 @@ def _resumed(path: Path, study: dict[str, Any]) -> Manifest:
         for stale in [*(map_path(path, name) for name in MAPS), *_shard_files(path)]:
             stale.unlink(missing_ok=True)
         return Manifest(study, package_versions())
-    if difference := _difference(manifest.study, study):
+    if difference := "; ".join(itertools.islice(_differences(manifest.study, study), 3)):
         raise InputError(f"{path} holds a different study ({difference}): choose another folder")
     for scratch in [*path.glob(f"{SCRATCH_PREFIX}*"), *path.glob(f"*/{SCRATCH_PREFIX}*")]:
         shutil.rmtree(scratch)
@@ -118,16 +119,14 @@ def _is_intact(path: Path, number: int, shard: Mapping[str, Any]) -> bool:
     return all(f.is_file() and is_sound(f.read_bytes(), table, shard) for table, f in files.items())
 
 
-def _difference(stored: Any, asked: Any, key: str = "") -> str | None:
-    """The first key whose values differ, in words."""
-    if stored == asked:
-        return None
+def _differences(stored: Any, asked: Any, key: str = "") -> Iterator[str]:
+    """The keys whose values differ, in words."""
     if isinstance(stored, dict) and isinstance(asked, dict):
-        name = next(name for name in asked | stored if stored.get(name) != asked.get(name))
-        return _difference(stored.get(name), asked.get(name), f"{key}.{name}".lstrip("."))
-    if len(f"{stored}{asked}") > 100:
-        return f"{key} differs"
-    return f"{key} is {stored} there and {asked} here"
+        for name in asked | stored:
+            yield from _differences(stored.get(name), asked.get(name), f"{key}.{name}".lstrip("."))
+    elif stored != asked:
+        short = len(f"{stored}{asked}") <= 100
+        yield f"{key} is {stored} there and {asked} here" if short else f"{key} differs"
 
 
 def package_versions() -> dict[str, str]:
@@ -145,6 +144,8 @@ def with_columns(
 
     `correction` becomes the study's table of that name, and must tell one correction from another.
     """
+    if Path(out).resolve() == run.path.resolve():
+        raise InputError(f"{out} is the run itself: its corrected copy needs a folder of its own")
     with writing(out, run.study | {"correction": correction}) as writer:
         writer.copy_maps(run, MAPS)
         for number in sorted(run.manifest.shards.keys() - writer.manifest.shards.keys()):

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from functools import partial
@@ -38,7 +39,11 @@ def test_an_image_lies_over_its_phantom_and_can_be_compared(command, water_run, 
     assert status == 0
     assert 0.1 < json.loads(out)["images"][str(path)]["total_bias"] < 0.4, "scatter is left in"
     assert (tmp_path / "b.png").exists()
-    assert "background bias" in command("compare", water_run.path, path)[1]
+    table = command("compare", water_run.path, path)[1]
+    assert re.search(r"background, Bq/mL +[\d,]+ \(\+\d+\.\d%\) +7\d,\d{3}", table), (
+        "60 MBq in 785 mL"
+    )
+    assert "unknown" not in table
 
 
 def test_a_wrong_file_name_is_refused_before_any_work(command, tmp_path):

@@ -165,6 +165,14 @@ def test_what_cannot_be_done_is_refused(randoms_run, options, message):
         pr.reconstruct(randoms_run, **options)
 
 
+def test_two_panels_give_the_total_by_osem_and_are_refused_by_fbp(simulated):
+    run = simulated(ps.load_scanner("panels"), ps.cylinder(60, 60).moved(15, -10, 8), 1, 300_000)
+    image = pr.reconstruct(run, only="true", **QUICK)
+    assert image.values.sum() * image.voxel_ml == pytest.approx(1e6, rel=0.06)
+    with pytest.raises(ps.InputError, match="lines at all angles"):
+        pr.reconstruct(run, "fbp", **QUICK)
+
+
 def test_what_an_imported_run_lacks_is_named(imported):
     ends = np.random.default_rng(0).uniform(-80, 80, (2, 50, 3))
     run = imported(*ends, weight=np.full(50, 1.5))
