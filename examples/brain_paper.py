@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from brain_section import draw_images, write_section
+from brain_section import SLAB_MM, draw_images, write_section
 
 import pet_learn
 import pet_recon
@@ -161,7 +161,7 @@ def paper_images(study: Study) -> dict[str, Any]:
                 run, method="tof-fbp", attenuation=attenuation, **geometry, **settings
             )
             figures[name] = pet_recon.compare(run, {name: image}).figures[name]
-            slices[name] = plane(image, 0.0)
+            slices[name] = slab(image, 0.0, SLAB_MM)
     draw_images(slices, len(variants), study.out / "images.png")
     return figures
 
@@ -177,15 +177,16 @@ def lesion_images(study: Study, activity_mbq: float) -> dict[str, Any]:
         "fcnn as weights (the paper)": reconstruct(papers, weights="multiply"),
         "delayeds alone": reconstruct(run),
     }
-    slices = {name: plane(image, LESIONS[0][0][2]) for name, image in images.items()}
+    slices = {name: slab(image, LESIONS[0][0][2]) for name, image in images.items()}
     draw_images(slices, len(slices), study.out / f"{activity_mbq:g}MBq-lesions.png")
     return dict(pet_recon.compare(run, images).figures)
 
 
-def plane(image: ps.Grid, z_mm: float) -> ps.Grid:
-    index = round((z_mm - image.origin_mm[2]) / image.spacing_mm[2])
-    window = image.window((slice(index, index + 1), slice(None), slice(None)))
-    return window.with_values(window.values.copy())
+def slab(image: ps.Grid, z_mm: float, thickness_mm: float = 0.0) -> ps.Grid:
+    """The mean of the slices around `z_mm`, as one."""
+    apart_mm = abs(image.coordinates_mm()[2].ravel() - z_mm)
+    near = apart_mm <= max(thickness_mm / 2, apart_mm.min())
+    return image.with_values(image.values[near].mean(axis=0, keepdims=True))
 
 
 def once(file: Path, stage: Callable[[], Any]) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from pet_sim.pictures.figures import new_figure, save
 
 Block = dict[str, Any]
 
+SLAB_MM = 40.0
+"""At the paper's counts a single slice by FBP shows only noise."""
 PAPER = {
     "training_events": 1_761_742,
     "loss": 54.313,
@@ -145,7 +147,8 @@ def _images(plan: Mapping[str, Any], images: Mapping[str, Any]) -> Block:
     text = (
         f"SSRB and FBP on voxels of {plan['voxel_mm']:g} mm, with (AC) and without (NAC) "
         "attenuation correction; L(M) weights the corrected images. Ours compare grey with white "
-        "matter. The paper does not define its own, so only the direction of a change compares."
+        "matter. The paper does not define its own, so only the direction of a change compares. "
+        f"Each picture is the mean over {SLAB_MM:g} mm of slices."
     )
     columns = ["Image", "CRC", "SNR", "CNR", "Paper's CRC", "Paper's SNR", "Paper's CNR"]
     return _block("Figure 5: the three images", text, columns, rows) | {"image": "images.png"}

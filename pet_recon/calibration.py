@@ -30,11 +30,11 @@ from pet_sim.materials import VACUUM
 from pet_sim.runs.writer import package_versions
 from pet_sim.scanners.scanner import Scanner
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TRUES = 30_000
 """Enough for a calibration good to 0.6%."""
 _FIRST_DECAYS = 300_000
-_MOST_DECAYS = 10_000_000
+_MOST_DECAYS = 40_000_000
 _FEWEST_TRUES = 100
 _ACTIVITY_MBQ = 0.005
 """So low that no coincidence window holds a second decay."""

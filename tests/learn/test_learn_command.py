@@ -26,6 +26,12 @@ def test_train_evaluate_and_correct(pet_learn_command, training_run, unseen_run,
     assert after["necr_cps"] > before["necr_cps"]
     assert all(after[name] < before[name] for name in ("scatter_fraction", "random_fraction"))
 
+    _, table, said = pet_learn_command(
+        "evaluate", model, training_run.path, "--out", tmp_path / "a.png"
+    )
+    assert "was trained on" in said and "geometric cut" in table
+    assert "the model comes first" in pet_learn_command("evaluate", unseen_run.path, model)[2]
+
     _, out, _ = pet_learn_command("correct", model, unseen_run.path, "--out", corrected, "--json")
     events = pd.read_parquet(corrected / "coincidences")
     assert json.loads(out)["expected_trues"] == pytest.approx(events.weight.sum())

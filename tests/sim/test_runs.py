@@ -11,7 +11,7 @@ import pytest
 
 import pet_sim as ps
 from pet_sim.events import end_points
-from pet_sim.runs.writer import writing
+from pet_sim.runs.writer import with_columns, writing
 
 FIGURES = [
     "decays",
@@ -126,6 +126,22 @@ def test_nothing_of_the_users_is_overwritten(small_run, small_study, tmp_path):
     (tmp_path / "thesis.tex").touch()
     with pytest.raises(ps.InputError, match="exists and is not a run"):
         ps.simulate(**small_study, out=tmp_path)
+
+
+def test_slips_in_folders_and_units_get_a_hint(small_run, small_study, tmp_path):
+    with pytest.raises(ps.InputError, match=f"did you mean {small_run.path}"):
+        ps.open_run(small_run.path / "coincidences")
+    with pytest.raises(ps.InputError, match="is the run itself"):
+        with_columns(small_run, small_run.path, {}, dict)
+    with pytest.raises(ps.InputError, match="in Bq, write 25"):
+        ps.simulate(**small_study | {"activity_mbq": 25e6}, out=tmp_path)
+    with pytest.raises(ps.InputError, match="in Bq, write 25"):
+        ps.digitise(small_run, activity_mbq=25e6, out=tmp_path)
+
+
+def test_a_picture_says_when_the_phantom_does_not_fit(capsys):
+    ps.show(ps.polyhedral(edge_mm=30), ps.cylinder(150, 50))
+    assert "reaches into the crystals" in capsys.readouterr().err
 
 
 def test_a_second_client_is_turned_away(command, tmp_path):
