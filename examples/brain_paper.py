@@ -45,7 +45,7 @@ class Budget:
     """A subject, at 40 MBq: about 220,000 events after the cut, as in the paper."""
     high_activity_decays: int = 10_000_000
     """About 30,000 events after the cut: dead time and multiples take the rest."""
-    fcnn_epochs: int = 2
+    fcnn_epochs: int = 5
     voxel_mm: float = 1.0
     lesion_decays: int = 30_000_000
     lesion_activities_mbq: tuple[float, ...] = (ACTIVITY_MBQ, ACTIVITY_MBQ / 2, ACTIVITY_MBQ * 2)
